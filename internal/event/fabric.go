@@ -1,0 +1,64 @@
+package event
+
+import "github.com/rdmatrace/rdmatrace/trace"
+
+// Transport is a step of the reliable-connection protocol that a healthy QP never takes.
+type Transport struct {
+	Device int64 `json:"device"`
+	QPN    int64 `json:"qpn"`
+	Step   Step  `json:"step"`
+	// PSN is the packet concerned, or -1 if the driver does not say.
+	PSN int64 `json:"psn"`
+	// Backoff is the wait that an RNR NAK asks for.
+	Backoff int64 `json:"backoff_ns"`
+	// SentAge is from the last transmission before this step, or 0 if that was not seen.
+	SentAge int64 `json:"sent_age_ns"`
+	// Count is the steps that this event stands for: a storm is thinned.
+	Count int64 `json:"count"`
+}
+
+// Mark lets clocks be aligned. It says that message Seq of a stream left this QP no earlier than
+// the event's time, or had reached this QP by then. Only a first transmission is marked as leaving.
+type Mark struct {
+	Device int64  `json:"device"`
+	QPN    int64  `json:"qpn"`
+	Stream Stream `json:"stream"`
+	Seq    int64  `json:"seq"`
+	// Arrived is 1 for an arrival and 0 for a departure.
+	Arrived int64 `json:"arrived"`
+}
+
+// Async is an asynchronous event on a QP, a CQ, or else a port or device.
+type Async struct {
+	Code   AsyncCode `json:"code"`
+	Device int64     `json:"device"`
+	Port   int64     `json:"port"`
+	QPN    int64     `json:"qpn"`
+	CQ     int64     `json:"cq"`
+}
+
+// Counter is a step of a retry or error counter. Its text is the driver's name for the counter.
+type Counter struct {
+	Device int64 `json:"device"`
+	Port   int64 `json:"port"`
+	// QPN is 0 for a port-wide counter.
+	QPN   int64 `json:"qpn"`
+	Delta int64 `json:"delta"`
+	Value int64 `json:"value"`
+	// PreviousAge is from the start of the previous reading: the step lies in that window.
+	PreviousAge int64 `json:"previous_age_ns"`
+}
+
+// Sample says that a port's counters were read. It follows the Counter events of that reading.
+type Sample struct {
+	Device int64 `json:"device"`
+	Port   int64 `json:"port"`
+	// OtherQPs is the connected QPs on the port that are not traced, or -1 if unknown.
+	OtherQPs int64 `json:"other_qps"`
+}
+
+func (Transport) Kind() trace.Kind { return KindTransport }
+func (Mark) Kind() trace.Kind      { return KindMark }
+func (Async) Kind() trace.Kind     { return KindAsync }
+func (Counter) Kind() trace.Kind   { return KindCounter }
+func (Sample) Kind() trace.Kind    { return KindSample }

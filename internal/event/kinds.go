@@ -1,0 +1,67 @@
+// Package event is the vocabulary of a trace: each kind of event, as a struct of 64-bit fields
+// that lies over trace.Event.Args.
+//
+// Released traces depend on it. Never renumber a kind or a constant, and only append fields.
+// A field named ...Age is the time from that step to the event's own time, in nanoseconds.
+package event
+
+import "github.com/rdmatrace/rdmatrace/trace"
+
+// The kinds of event. Numbers 40 to 49 belong to connections, and 50 to 59 to sampled calls.
+const (
+	KindProcess    trace.Kind = 1
+	KindThread     trace.Kind = 2
+	KindExit       trace.Kind = 3
+	KindCQ         trace.Kind = 4
+	KindCQDestroy  trace.Kind = 5
+	KindQP         trace.Kind = 6
+	KindQPAttr     trace.Kind = 7
+	KindQPDestroy  trace.Kind = 8
+	KindWait       trace.Kind = 10
+	KindWaiting    trace.Kind = 11
+	KindNotify     trace.Kind = 12
+	KindCompletion trace.Kind = 13
+	KindCQState    trace.Kind = 14
+	KindOffCPU     trace.Kind = 15
+	KindStack      trace.Kind = 16
+	KindCall       trace.Kind = 17
+	KindTransport  trace.Kind = 20
+	KindMark       trace.Kind = 21
+	KindAsync      trace.Kind = 22
+	KindUnacked    trace.Kind = 23
+	KindCounter    trace.Kind = 24
+	KindSample     trace.Kind = 25
+	KindLost       trace.Kind = 30
+	KindNote       trace.Kind = 31
+	KindHistogram  trace.Kind = 32
+	KindFacts      trace.Kind = 33
+)
+
+var kinds = []kindInfo{
+	describe[Process]("process", "command"),
+	describe[Thread]("thread", "comm"),
+	describe[Exit]("exit", ""),
+	describe[CQ]("cq", ""),
+	describe[CQDestroy]("cq_destroy", ""),
+	describe[QP]("qp", ""),
+	describe[QPAttr]("qp_attr", "dest_gid"),
+	describe[QPDestroy]("qp_destroy", ""),
+	describe[Wait]("wait", ""),
+	describe[Waiting]("waiting", ""),
+	describe[Notify]("notify", ""),
+	describe[Completion]("completion", ""),
+	describe[CQState]("cq_state", ""),
+	describe[OffCPU]("off_cpu", "holder_comm"),
+	describe[Stack]("stack", "frames"),
+	describe[Call]("call", ""),
+	describe[Transport]("transport", ""),
+	describe[Mark]("mark", ""),
+	describe[Async]("async", ""),
+	describe[Unacked]("unacked", ""),
+	describe[Counter]("counter", "name"),
+	describe[Sample]("sample", ""),
+	describe[Lost]("lost", ""),
+	describe[Note]("note", "note"),
+	describe[Histogram]("histogram", "histogram"),
+	describe[Facts]("facts", "facts"),
+}

@@ -1,0 +1,34 @@
+package event
+
+import "github.com/rdmatrace/rdmatrace/trace"
+
+// Lost counts events that are missing from the window that ends at this one.
+type Lost struct {
+	Count  int64      `json:"count"`
+	Reason LossReason `json:"reason"`
+	Window int64      `json:"window_ns"`
+}
+
+// Note is something that the recorder learnt about its own sight. Its text is a sentence for the user.
+type Note struct {
+	Topic Topic `json:"topic"`
+	// PID is the process concerned, or 0 for all.
+	PID int64 `json:"pid"`
+}
+
+// Histogram stands for routine events that were left out. Its text is an HdrHistogram of
+// nanoseconds, in the compressed base64 form of HdrHistogram logs.
+type Histogram struct {
+	Stage  Stage `json:"stage"`
+	Path   Path  `json:"path"`
+	Device int64 `json:"device"`
+	Window int64 `json:"window_ns"`
+}
+
+// Facts closes a recording. Its text is a facts.Closing, in JSON.
+type Facts struct{}
+
+func (Lost) Kind() trace.Kind      { return KindLost }
+func (Note) Kind() trace.Kind      { return KindNote }
+func (Histogram) Kind() trace.Kind { return KindHistogram }
+func (Facts) Kind() trace.Kind     { return KindFacts }

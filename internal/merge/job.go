@@ -1,0 +1,59 @@
+// Package merge makes one job of many traces: it pairs their QPs and aligns their clocks.
+package merge
+
+import (
+	"time"
+
+	"github.com/rdmatrace/rdmatrace/internal/stall"
+)
+
+// Job is a set of traces on one clock. That clock is the first host's CLOCK_MONOTONIC.
+type Job struct {
+	Hosts []*Host
+	// Warnings are sentences about the set: a trace given twice, traces that share no traffic.
+	Warnings []string
+
+	peers map[*stall.QP]End
+}
+
+// Host is one trace of a job.
+type Host struct {
+	*stall.Summary
+	// Name is unique to a machine: traces from one boot share it, and namesakes get a suffix.
+	Name  string
+	Clock Clock
+}
+
+// End is one end of a connection.
+type End struct {
+	Host *Host
+	QP   *stall.QP
+}
+
+// Peer finds the QP that qp points at, if that was traced and points back.
+func (j *Job) Peer(qp *stall.QP) (End, bool) {
+	end, ok := j.peers[qp]
+	return end, ok
+}
+
+// Clock converts a host's times to the job's.
+type Clock struct {
+	// Offset holds at the host's time Anchor, and changes by Drift for each nanosecond from there.
+	Offset, Anchor int64
+	Drift          float64
+	// Error bounds the conversion anywhere in the recording. It is 0 on the job's own clock.
+	Error time.Duration
+	// WallClock is true where no traffic was shared, and so Error is only an assumption.
+	WallClock bool
+}
+
+// ToJob converts one of the host's times.
+func (c Clock) ToJob(time int64) int64 {
+	return time + c.Offset + int64(c.Drift*float64(time-c.Anchor))
+}
+
+// FromJob is the inverse of ToJob.
+func (c Clock) FromJob(time int64) int64 {
+	time -= c.Offset
+	return time - int64(c.Drift/(1+c.Drift)*float64(time-c.Anchor))
+}
