@@ -1,0 +1,162 @@
+package lab
+
+import (
+	"context"
+	"crypto/sha256"
+	"embed"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// Kernel names a series of stock Debian kernels.
+type Kernel string
+
+// The kernels that guests can boot.
+const (
+	Linux510 Kernel = "5.10"
+	Linux61  Kernel = "6.1"
+	Linux612 Kernel = "6.12"
+)
+
+// Kernels lists every kernel, oldest first.
+var Kernels = []Kernel{Linux510, Linux61, Linux612}
+
+//go:embed sh
+var scripts embed.FS
+
+func script(name string) string {
+	text, err := scripts.ReadFile("sh/" + name)
+	if err != nil {
+		panic(err)
+	}
+	return string(text)
+}
+
+// kernelCache is the folder that holds one kernel and all that was built for it.
+type kernelCache struct {
+	kernel Kernel
+	dir    string
+}
+
+// fetchKernel returns the kernel's cache, after downloading the kernel if need be.
+func fetchKernel(ctx context.Context, kernel Kernel) (kernelCache, error) {
+	if !slices.Contains(Kernels, kernel) {
+		return kernelCache{}, fmt.Errorf("unknown kernel %q: choose one of %v", kernel, Kernels)
+	}
+	base, err := os.UserCacheDir()
+	if err != nil {
+		return kernelCache{}, err
+	}
+	cache := kernelCache{kernel, filepath.Join(base, "rdmatrace", "lab", string(kernel))}
+	if err := os.MkdirAll(cache.dir, 0o755); err != nil {
+		return kernelCache{}, err
+	}
+	return cache, cache.download(ctx, "kernel")
+}
+
+func (c kernelCache) path(name string) string {
+	return filepath.Join(c.dir, name)
+}
+
+// download runs the script fetch-WHAT.sh, unless it has succeeded before.
+func (c kernelCache) download(ctx context.Context, what string) error {
+	_, err := c.produce(ctx, what+".fetched", func(output string) error {
+		if err := c.shell(ctx, script("apt.sh")+script("fetch-"+what+".sh")); err != nil {
+			return fmt.Errorf("fetch the %s of Linux %s: %w", what, c.kernel, err)
+		}
+		return os.WriteFile(output, nil, 0o644)
+	})
+	return err
+}
+
+// produce returns the path of a cached file, which build writes if it is missing.
+// The file appears whole or not at all, and one process at a time builds it.
+func (c kernelCache) produce(ctx context.Context, name string, build func(output string) error) (string, error) {
+	path := c.path(name)
+	lock, err := waitForLock(ctx, path+".lock")
+	if err != nil {
+		return "", err
+	}
+	defer lock.release()
+	if _, err := os.Stat(path); err == nil {
+		return path, nil
+	}
+	if err := build(path + ".partial"); err != nil {
+		return "", err
+	}
+	return path, os.Rename(path+".partial", path)
+}
+
+func (c kernelCache) shell(ctx context.Context, text string, env ...string) error {
+	cmd := exec.CommandContext(ctx, "bash", "-c", text)
+	cmd.Dir = c.dir
+	cmd.Env = slices.Concat(os.Environ(), env, []string{"KERNEL=" + string(c.kernel)})
+	if output, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("%w (scripts/deps installs the tools)\n%s", err, strings.TrimSpace(string(output)))
+	}
+	return nil
+}
+
+func (c kernelCache) initramfs(ctx context.Context) (string, error) {
+	recipe, init := script("initramfs.sh"), script("init.sh")
+	sum := sha256.Sum256([]byte(recipe + init))
+	return c.produce(ctx, fmt.Sprintf("initramfs-%x", sum[:6]), func(output string) error {
+		if err := c.shell(ctx, recipe, "INIT="+init, "OUTPUT="+output); err != nil {
+			return fmt.Errorf("build the initramfs of Linux %s: %w", c.kernel, err)
+		}
+		return nil
+	})
+}
+
+// BuildModule builds the kernel module whose Kbuild file and sources are the
+// files in source, and returns its path, which guests can read too. The Kbuild
+// file finds the private headers of hfi1 and mlx5 under $(DRIVERS).
+func BuildModule(ctx context.Context, kernel Kernel, source fs.FS) (string, error) {
+	cache, err := fetchKernel(ctx, kernel)
+	if err != nil {
+		return "", err
+	}
+	if err := cache.download(ctx, "headers"); err != nil {
+		return "", err
+	}
+	sum, err := hashFiles(source)
+	if err != nil {
+		return "", err
+	}
+	return cache.produce(ctx, fmt.Sprintf("module-%x.ko", sum[:6]), func(output string) error {
+		return cache.compile(ctx, source, output)
+	})
+}
+
+func (c kernelCache) compile(ctx context.Context, source fs.FS, output string) error {
+	dir, err := os.MkdirTemp("", "rdmatrace-module-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	if err := os.CopyFS(dir, source); err != nil {
+		return err
+	}
+	if err := c.shell(ctx, script("build-module.sh"), "SOURCE="+dir, "OUTPUT="+output); err != nil {
+		return fmt.Errorf("build a module for Linux %s: %w", c.kernel, err)
+	}
+	return nil
+}
+
+func hashFiles(files fs.FS) ([]byte, error) {
+	hash := sha256.New()
+	err := fs.WalkDir(files, ".", func(name string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			return err
+		}
+		content, err := fs.ReadFile(files, name)
+		fmt.Fprintf(hash, "%q %q\n", name, content)
+		return err
+	})
+	return hash.Sum(nil), err
+}

@@ -1,0 +1,83 @@
+package lab
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"runtime"
+	"slices"
+	"strings"
+)
+
+// kvmVariable turns KVM on when it is 1. KVM is not probed for, because under
+// some hypervisors it is present and yet hangs.
+const kvmVariable = "RDMATRACE_LAB_KVM"
+
+// Without the two clock options every timestamp reads the slow emulated HPET.
+const kernelCommandLine = "console=ttyS0 quiet panic=-1 tsc=reliable clocksource=tsc mitigations=off"
+
+func (g *Guest) qemuArguments(cache kernelCache, initramfs string) []string {
+	return slices.Concat(
+		[]string{
+			"-nodefaults", "-no-reboot", "-display", "none", "-m", "3G",
+			"-kernel", cache.path("vmlinuz"), "-initrd", initramfs, "-append", kernelCommandLine,
+			"-serial", "file:" + g.consolePath(),
+			"-chardev", "stdio,id=agent,signal=off",
+			"-device", "virtio-serial-pci", "-device", "virtserialport,chardev=agent",
+		},
+		cpuArguments(g.config),
+		shareArguments("root", "/", ",readonly=on,multidevs=remap"),
+		shareArguments("shared", g.config.Shared, ""),
+		shareArguments("control", g.controlDir, ""),
+		g.wireArguments(),
+	)
+}
+
+func cpuArguments(config Config) []string {
+	switch {
+	case config.InstructionClock:
+		return []string{"-accel", "tcg", "-cpu", "max", "-smp", "1", "-icount", "shift=1,sleep=off"}
+	case os.Getenv(kvmVariable) == "1":
+		return []string{"-accel", "kvm", "-cpu", "host", "-smp", "2"}
+	default:
+		return []string{"-accel", "tcg", "-cpu", "max", "-smp", "2"}
+	}
+}
+
+func shareArguments(tag, path, options string) []string {
+	return []string{"-virtfs", fmt.Sprintf("local,mount_tag=%s,security_model=none,path=%s%s", tag, escapeOption(path), options)}
+}
+
+// wireArguments joins a pair by Unix datagram sockets: no packet reaches a real network.
+func (g *Guest) wireArguments() []string {
+	if g.peer == nil {
+		return nil
+	}
+	return []string{
+		"-netdev", fmt.Sprintf("dgram,id=wire,local.type=unix,local.path=%s/wire,remote.type=unix,remote.path=%s/wire",
+			escapeOption(g.controlDir), escapeOption(g.peer.controlDir)),
+		"-device", fmt.Sprintf("virtio-net-pci,netdev=wire,romfile=,mac=52:54:00:00:00:%02x", g.number),
+	}
+}
+
+func escapeOption(value string) string {
+	return strings.ReplaceAll(value, ",", ",,")
+}
+
+// startTied starts cmd so that it cannot outlive this process, and calls wait
+// once it runs. The death signal follows the starting thread, not the process,
+// so that thread is kept until wait returns.
+func startTied(cmd *exec.Cmd, wait func()) error {
+	cmd.SysProcAttr = dieWithParent()
+	started := make(chan error)
+	go func() {
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		err := cmd.Start()
+		started <- err
+		if err == nil {
+			wait()
+		}
+	}()
+	return <-started
+}

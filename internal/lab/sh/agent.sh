@@ -1,0 +1,77 @@
+# Process 1 of a guest: sets up Soft-RoCE, then runs jobs for the host.
+#
+# One message a line crosses the virtio serial port:
+#   host to guest:  run JOB | kill PID
+#   guest to host:  ready | started JOB PID | done JOB STATUS
+# A job's script is /run/lab/JOB.sh and its output /run/lab/JOB.out.
+
+export PATH=/run/bin:/usr/sbin:/usr/bin:/sbin:/bin TMPDIR=/run/tmp HOME=/run/tmp
+source /run/lab/settings
+
+set_up_modules() {
+	printf '#!/bin/sh\nexec /sbin/modprobe -d "%s" "$@"\n' "$module_root" >/run/bin/modprobe
+	chmod +x /run/bin/modprobe
+	echo /run/bin/modprobe >/proc/sys/kernel/modprobe
+	modprobe -a virtio_net dummy crc32_generic ib_uverbs rdma_ucm rdma_rxe
+}
+
+set_up_network() {
+	echo "$name" >/proc/sys/kernel/hostname
+	ip -batch - <<-COMMANDS
+		link set lo up
+		link add d0 type dummy
+		address add $IP/24 dev $NETDEV
+		link set $NETDEV up
+	COMMANDS
+	rdma link add rxe0 type rxe netdev "$NETDEV"
+	# A work queue adds the IPv4 address's GID a moment later.
+	until grep -qs ':ffff:c000:' /sys/class/infiniband/rxe0/ports/1/gids/[0-3]; do
+		sleep 0.05
+	done
+	# Without udev the device files would be root's alone.
+	chmod 666 /dev/infiniband/*
+}
+
+# A job gets a session of its own, so that all it leaves behind can be found. It
+# writes to a pipe, since opening /dev/stderr would truncate a file. env undoes
+# the SIGINT and SIGQUIT that bash ignores in background commands.
+run_job() {
+	local job=$1 copier pid status
+	mkfifo "/run/$job.pipe"
+	cat "/run/$job.pipe" >"/run/lab/$job.out" &
+	copier=$!
+	setsid env --default-signal bash "/run/lab/$job.sh" </dev/null &>"/run/$job.pipe" 3>&- &
+	pid=$!
+	echo "started $job $pid" >&3
+	wait "$pid"
+	status=$?
+	pkill -KILL --session "$pid"
+	drain "$copier"
+	echo "done $job $status" >&3
+}
+
+# A daemon that left the job's session may hold the pipe open for ever.
+drain() {
+	local tries
+	for ((tries = 0; tries < 200; tries++)); do
+		[[ -e /proc/$1 ]] || return
+		sleep 0.05
+	done
+	kill "$1"
+}
+
+set -e
+ulimit -l unlimited
+set_up_modules
+set_up_network
+cd /mnt
+exec 3<>"$(echo /dev/vport*)"
+set +e
+
+echo ready >&3
+while read -r request argument <&3; do
+	case $request in
+	run) run_job "$argument" & ;;
+	kill) kill -KILL "$argument" ;;
+	esac
+done

@@ -1,0 +1,44 @@
+# Shared by the scripts that download. They run in a kernel's cache folder, with
+# $KERNEL set. apt keeps the machine's settings but gets package lists of its own,
+# so nothing is installed and root is not needed.
+set -euo pipefail
+export PATH=$PATH:/usr/sbin:/sbin
+apt_options=(-oDir::State::Lists="$PWD/apt/lists" -oDir::Cache="$PWD/apt" -oAPT::Sandbox::User=root
+	-oAcquire::Languages=none -oAcquire::Retries=3)
+
+fail() {
+	echo "$*" >&2
+	exit 1
+}
+
+# An unreachable third-party source is no reason to stop: a package that is
+# really missing is reported when it is asked for.
+update_lists() {
+	mkdir -p apt/lists/partial
+	if [[ $KERNEL == 5.10 ]]; then
+		use_debian_11
+	fi
+	apt-get "${apt_options[@]}" update -qq || true
+}
+
+# Debian 11's packages come from the mirror that serves this machine's release.
+use_debian_11() {
+	local mirror
+	mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
+	[[ $mirror ]] || fail "apt knows no Debian mirror: run apt-get update"
+	echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror bullseye main" >apt/sources.list
+	apt_options+=(-oDir::Etc::SourceList="$PWD/apt/sources.list" -oDir::Etc::SourceParts=-)
+}
+
+# unpack FOLDER PACKAGE... downloads the packages and unpacks them into a new FOLDER.
+unpack() {
+	local folder=$1 package
+	shift
+	rm -rf "$folder" && mkdir "$folder"
+	(cd "$folder" && apt-get "${apt_options[@]}" download -qq "$@") ||
+		fail "cannot download $*; if the mirror has dropped this version, delete $PWD"
+	for package in "$folder"/*.deb; do
+		dpkg -x "$package" "$folder"
+		rm "$package"
+	done
+}
