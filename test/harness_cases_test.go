@@ -1,0 +1,168 @@
+package test
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/rdmatrace/rdmatrace/internal/lab"
+)
+
+// The kernels that a case can ask for.
+var (
+	allKernels = lab.Kernels
+	only61     = []lab.Kernel{lab.Linux61}
+)
+
+// A suite holds the cases that need the same kind of guests. Those of one kernel
+// share a boot and run in turn, so each must undo what it changes outside its folder.
+type suite struct {
+	name  string
+	pair  bool
+	equip func(context.Context, *lab.Guest) error // optional; runs after each boot
+	cases []guestCase
+}
+
+type guestCase struct {
+	name    string
+	kernels []lab.Kernel
+	run     func(t *testing.T, guests []*guest)
+}
+
+var (
+	guestSuite = suite{name: "guest"}
+	pairSuite  = suite{name: "pair", pair: true}
+)
+
+// onGuest registers TestGuest/KERNEL/name. Call it from init.
+func onGuest(name string, kernels []lab.Kernel, run func(t *testing.T, g *guest)) {
+	guestSuite.add(name, kernels, func(t *testing.T, guests []*guest) { run(t, guests[0]) })
+}
+
+// onPair registers TestPair/KERNEL/name, whose two guests share a link and a working folder.
+func onPair(name string, kernels []lab.Kernel, run func(t *testing.T, a, b *guest)) {
+	pairSuite.add(name, kernels, func(t *testing.T, guests []*guest) { run(t, guests[0], guests[1]) })
+}
+
+func TestGuest(t *testing.T) {
+	t.Parallel()
+	guestSuite.run(t)
+}
+
+// A pair takes both guest slots, so nothing runs beside it.
+func TestPair(t *testing.T) {
+	pairSuite.run(t)
+}
+
+func (s *suite) add(name string, kernels []lab.Kernel, run func(*testing.T, []*guest)) {
+	s.cases = append(s.cases, guestCase{name, kernels, run})
+}
+
+func (s *suite) run(t *testing.T) {
+	for _, kernel := range lab.Kernels {
+		cases := slices.DeleteFunc(slices.Clone(s.cases), func(c guestCase) bool {
+			return !slices.Contains(c.kernels, kernel)
+		})
+		if len(cases) == 0 {
+			continue
+		}
+		t.Run(string(kernel), func(t *testing.T) {
+			if !s.pair {
+				t.Parallel()
+			}
+			group := group{suite: s, kernel: kernel, shared: filepath.Join(workDir, s.name+"-"+string(kernel))}
+			defer group.close()
+			for _, c := range cases {
+				t.Run(c.name, func(t *testing.T) { c.run(t, group.enter(t)) })
+			}
+		})
+	}
+}
+
+// A group is one suite on one kernel. It boots when its first selected case starts.
+type group struct {
+	suite     *suite
+	kernel    lab.Kernel
+	shared    string
+	guests    []*lab.Guest
+	bootError error
+}
+
+// enter gives a case its guests, booting anew if an earlier case crashed one.
+func (g *group) enter(t *testing.T) []*guest {
+	t.Helper()
+	if slices.ContainsFunc(g.guests, func(vm *lab.Guest) bool { return !vm.Alive() }) {
+		g.close()
+	}
+	if g.guests == nil && g.bootError == nil {
+		g.bootError = g.boot(t.Context())
+	}
+	if g.bootError != nil {
+		t.Fatal(g.bootError)
+	}
+	dir, err := os.MkdirTemp(g.shared, filepath.Base(t.Name())+"-")
+	if err != nil {
+		t.Fatal(err)
+	}
+	// Some cases run a program as another user.
+	if err := os.Chmod(dir, 0o777); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Logf("this case's files are in %s", dir)
+		}
+	})
+	var guests []*guest
+	for _, vm := range g.guests {
+		guests = append(guests, newGuest(t, vm, dir))
+	}
+	return guests
+}
+
+func (g *group) boot(ctx context.Context) error {
+	programs, err := buildPrograms()
+	if err != nil {
+		return err
+	}
+	if err := g.start(ctx); err != nil {
+		return err
+	}
+	for _, vm := range g.guests {
+		if err := vm.Install(ctx, programs...); err != nil {
+			return err
+		}
+		if g.suite.equip == nil {
+			continue
+		}
+		if err := g.suite.equip(ctx, vm); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (g *group) start(ctx context.Context) error {
+	config := lab.Config{Kernel: g.kernel, Shared: g.shared}
+	if g.suite.pair {
+		first, second, err := lab.BootPair(ctx, config)
+		if err == nil {
+			g.guests = []*lab.Guest{first, second}
+		}
+		return err
+	}
+	only, err := lab.Boot(ctx, config)
+	if err == nil {
+		g.guests = []*lab.Guest{only}
+	}
+	return err
+}
+
+func (g *group) close() {
+	for _, vm := range g.guests {
+		vm.Close()
+	}
+	g.guests = nil
+}

@@ -1,0 +1,74 @@
+package test
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"testing"
+)
+
+// These cases test the lab itself, without rdmatrace.
+func init() {
+	onGuest("lab-pingpong", allKernels, testLabPingpong)
+	onGuest("lab-scripts", only61, testLabScripts)
+	onGuest("lab-cancel", only61, testLabCancel)
+	onPair("lab-pingpong", only61, testLabPairPingpong)
+}
+
+func wantContains(t *testing.T, text string, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if !strings.Contains(text, part) {
+			t.Errorf("%q is missing from:\n%s", part, text)
+		}
+	}
+}
+
+func testLabPingpong(t *testing.T, g *guest) {
+	g.run(`
+		uname -r >release
+		ibv_rc_pingpong -d rxe0 -g 1 -e -n 50 >server &
+		await_tcp 18515
+		ibv_rc_pingpong -d rxe0 -g 1 -e -n 50 $IP >client
+		wait $!`)
+	if release := g.read("release"); !strings.HasPrefix(release, string(g.Kernel())+".") {
+		t.Errorf("the guest runs %s, want %s", release, g.Kernel())
+	}
+	wantContains(t, g.read("server"), "50 iters")
+	wantContains(t, g.read("client"), "50 iters")
+}
+
+func testLabPairPingpong(t *testing.T, a, b *guest) {
+	server := a.start(`ibv_rc_pingpong -d rxe0 -g 1 -e -n 50`)
+	a.run(`await_tcp 18515`)
+	wantContains(t, b.run(`ibv_rc_pingpong -d rxe0 -g 1 -e -n 50 $PEER`), "50 iters", a.IP(), b.IP())
+	wantContains(t, server.wait(), "50 iters")
+}
+
+func testLabScripts(t *testing.T, g *guest) {
+	result := g.try(`echo out; echo err >/dev/stderr; sleep 1000 & echo $! >pid; exit 7`)
+	if result.Status != 7 || result.Output != "out\nerr\n" {
+		t.Errorf("got %+v, want status 7 and both lines", result)
+	}
+	g.run(`await test ! -e /proc/$(<pid)`)
+	wantContains(t, g.try(`touch /etc/from-guest`).Output, "Read-only file system")
+}
+
+// cancelOnWrite ends a script as soon as it has printed something.
+type cancelOnWrite struct{ cancel func() }
+
+func (c cancelOnWrite) Write(text []byte) (int, error) {
+	c.cancel()
+	return len(text), nil
+}
+
+// timeout moves its child to another process group, which must die all the same.
+func testLabCancel(t *testing.T, g *guest) {
+	ctx, cancel := context.WithTimeout(t.Context(), g.timeout)
+	defer cancel()
+	_, err := g.Stream(ctx, `timeout 1000 sh -c 'echo $$ >/run/cancelled; echo up; exec sleep 1000'; true`, cancelOnWrite{cancel})
+	if !errors.Is(err, context.Canceled) {
+		t.Fatalf("got %v, want the context's error", err)
+	}
+	g.run(`await test ! -e /proc/$(</run/cancelled)`)
+}
