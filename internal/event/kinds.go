@@ -64,4 +64,7 @@ var kinds = []kindInfo{
 	describe[Note]("note", "note"),
 	describe[Histogram]("histogram", "histogram"),
 	describe[Facts]("facts", "facts"),
+	describe[Poster]("poster", ""),
+	describe[CPUUse]("cpu_use", ""),
+	describe[LockWait]("lock_wait", ""),
 }
