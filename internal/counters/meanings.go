@@ -15,6 +15,7 @@ const (
 	GapReported
 	GapSeen
 	Duplicate
+	// AdaptiveResend is a resend on the adapter's own timer, not on the QP's ACK timeout.
 	AdaptiveResend
 	RetryExceeded
 	RNRExceeded
@@ -69,7 +70,57 @@ var meanings = map[string]map[string]Meaning{
 		"retry_exceeded_err":     RetryExceeded,
 		"retry_rnr_exceeded_err": RNRExceeded,
 	},
+	"bnxt_re": {
+		"rnr_naks_rcvd":          RNRReceived,
+		"rx_out_of_buffer":       NoReceivePosted,
+		"to_retransmits":         ACKTimeout,
+		"seq_err_naks_rcvd":      GapReported,
+		"oos_drop_count":         GapSeen,
+		"dup_req":                Duplicate,
+		"max_retry_exceeded":     RetryExceeded,
+		"bad_resp_err":           RequestFailed,
+		"local_qp_op_err":        RequestFailed,
+		"local_protection_err":   RequestFailed,
+		"mem_mgmt_op_err":        RequestFailed,
+		"remote_op_err":          RequestFailed,
+		"remote_access_err":      RemoteAccess,
+		"remote_invalid_req_err": RemoteInvalid,
+		"res_exceeds_wqe":        LocalLength,
+		"rx_cnp_pkts":            Congestion,
+	},
+	// irdma counts no RNR NAK and no ACK timeout. Its resends are those of iWARP's TCP.
+	"irdma": {
+		"tcpRetransSegs": AdaptiveResend,
+		"cnpHandled":     Congestion,
+	},
+	// efa's rx_drops does not say why a packet was dropped, so it has no meaning here.
+	"efa": {
+		"rdma_read_wr_err":  RequestFailed,
+		"rdma_write_wr_err": RequestFailed,
+	},
 }
 
 // Of gives the meaning of a driver's counter.
 func Of(driver, name string) Meaning { return meanings[driver][name] }
+
+// Has reports whether any of a port's counters has this meaning. Which counters a port has
+// depends on the kernel and the firmware as well as the driver.
+func Has(driver string, port map[string]uint64, meaning Meaning) bool {
+	for name := range port {
+		if Of(driver, name) == meaning {
+			return true
+		}
+	}
+	return false
+}
+
+// Failure reports whether a step means that some QP has entered the error state.
+func (m Meaning) Failure() bool {
+	switch m {
+	case RetryExceeded, RNRExceeded, RequestFailed, ReceiveFailed, RequestFlushed, ReceiveFlushed,
+		RemoteAccess, RemoteInvalid, LocalLength:
+		return true
+	default:
+		return false
+	}
+}

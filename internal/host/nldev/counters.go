@@ -1,0 +1,67 @@
+package nldev
+
+import (
+	"fmt"
+	"iter"
+
+	"github.com/mdlayher/netlink"
+)
+
+const modeManual = 2
+
+// Counters yields names and values. A name is valid only during its turn.
+type Counters = iter.Seq2[[]byte, uint64]
+
+// PortCounters reads all of a port's hardware counters, past the cache that sysfs keeps.
+// The reply must fit a page, so it fails with EMSGSIZE on a driver with very many.
+func (c *Client) PortCounters(device, port int64) (Counters, error) {
+	replies, err := c.ask(cmdStatGet, 0, u32(attrDevice, device), u32(attrPort, port))
+	if err != nil {
+		return nil, fmt.Errorf("read port counters: %w", err)
+	}
+	return countersIn(field(replies, attrCounterTable)), nil
+}
+
+// CounterSets reads the sets of counters that QPs of a port are bound to, by the sets' ids.
+func (c *Client) CounterSets(device, port int64) (map[int64]Counters, error) {
+	replies, err := c.ask(cmdStatGet, netlink.Dump,
+		u32(attrDevice, device), u32(attrPort, port), u32(attrStatResource, attrQPTable))
+	if err != nil {
+		return nil, fmt.Errorf("read QP counters: %w", err)
+	}
+	sets := map[int64]Counters{}
+	for row := range rows(replies, attrSetTable) {
+		sets[row.find(attrSetID).number()] = countersIn(row.find(attrCounterTable))
+	}
+	return sets, nil
+}
+
+// Bind gives a QP a new set of counters, and returns the set's id. It needs CAP_NET_ADMIN.
+func (c *Client) Bind(device, port, qpn int64) (int64, error) {
+	replies, err := c.ask(cmdStatSet, 0, u32(attrDevice, device), u32(attrPort, port),
+		u32(attrStatResource, attrQPTable), u32(attrStatMode, modeManual), u32(attrQPN, qpn))
+	if err != nil {
+		return 0, fmt.Errorf("bind counters to QP %d: %w", qpn, err)
+	}
+	return field(replies, attrSetID).number(), nil
+}
+
+// Unbind undoes Bind. The kernel undoes it too, when the QP is destroyed.
+func (c *Client) Unbind(device, port, qpn, set int64) error {
+	_, err := c.ask(cmdStatDel, 0, u32(attrDevice, device), u32(attrPort, port),
+		u32(attrStatResource, attrQPTable), u32(attrSetID, set), u32(attrQPN, qpn))
+	if err != nil {
+		return fmt.Errorf("unbind counters from QP %d: %w", qpn, err)
+	}
+	return nil
+}
+
+func countersIn(table attribute) Counters {
+	return func(yield func([]byte, uint64) bool) {
+		for _, row := range table.all() {
+			if !yield(row.find(attrCounterName).text(), uint64(row.find(attrCounterValue).number())) {
+				return
+			}
+		}
+	}
+}
