@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/rdmatrace/rdmatrace/internal/lab"
+	"github.com/rdmatrace/rdmatrace/test/standin"
 )
 
 // The kernels that a case can ask for.
@@ -19,10 +20,10 @@ var (
 // A suite holds the cases that need the same kind of guests. Those of one kernel
 // share a boot and run in turn, so each must undo what it changes outside its folder.
 type suite struct {
-	name  string
-	pair  bool
-	equip func(context.Context, *lab.Guest) error // optional; runs after each boot
-	cases []guestCase
+	name    string
+	pair    bool
+	standin bool
+	cases   []guestCase
 }
 
 type guestCase struct {
@@ -32,8 +33,9 @@ type guestCase struct {
 }
 
 var (
-	guestSuite = suite{name: "guest"}
-	pairSuite  = suite{name: "pair", pair: true}
+	guestSuite   = suite{name: "guest"}
+	pairSuite    = suite{name: "pair", pair: true}
+	standinSuite = suite{name: "standin", standin: true}
 )
 
 // onGuest registers TestGuest/KERNEL/name. Call it from init.
@@ -44,6 +46,20 @@ func onGuest(name string, kernels []lab.Kernel, run func(t *testing.T, g *guest)
 // onPair registers TestPair/KERNEL/name, whose two guests share a link and a working folder.
 func onPair(name string, kernels []lab.Kernel, run func(t *testing.T, a, b *guest)) {
 	pairSuite.add(name, kernels, func(t *testing.T, guests []*guest) { run(t, guests[0], guests[1]) })
+}
+
+// onStandin registers TestStandin/KERNEL/name, whose guest also has standin0,
+// with its switches and counts reset.
+func onStandin(name string, kernels []lab.Kernel, run func(t *testing.T, g *guest)) {
+	standinSuite.add(name, kernels, func(t *testing.T, guests []*guest) {
+		guests[0].run("standin reset")
+		run(t, guests[0])
+	})
+}
+
+func TestStandin(t *testing.T) {
+	t.Parallel()
+	standinSuite.run(t)
 }
 
 func TestGuest(t *testing.T) {
@@ -127,6 +143,11 @@ func (g *group) boot(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if g.suite.standin {
+		if _, err := standin.Build(ctx, g.kernel); err != nil {
+			return err
+		}
+	}
 	if err := g.start(ctx); err != nil {
 		return err
 	}
@@ -134,12 +155,9 @@ func (g *group) boot(ctx context.Context) error {
 		if err := vm.Install(ctx, programs...); err != nil {
 			return err
 		}
-		if g.suite.equip == nil {
-			continue
-		}
-		if err := g.suite.equip(ctx, vm); err != nil {
-			return err
-		}
+	}
+	if g.suite.standin {
+		return standin.Load(ctx, g.guests[0])
 	}
 	return nil
 }

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/rdmatrace/rdmatrace/internal/lab"
+	"github.com/rdmatrace/rdmatrace/test/standin"
 )
 
 const usage = `usage: guest [flags] SCRIPT [SECOND_SCRIPT]
@@ -37,6 +38,7 @@ const (
 type options struct {
 	config   lab.Config
 	limit    time.Duration
+	standin  bool
 	programs []string
 	scripts  []string
 }
@@ -61,6 +63,7 @@ func parseFlags() options {
 	seconds := flag.Int("t", 300, "`seconds` after which the scripts are killed")
 	flag.StringVar(&o.config.Shared, "o", "", "`folder` to share as /mnt, where scripts start (default a temporary one)")
 	flag.BoolVar(&o.config.InstructionClock, "i", false, "one CPU whose clock counts instructions, for timings that repeat")
+	flag.BoolVar(&o.standin, "s", false, "load the stand-in device standin0")
 	flag.Func("p", "copy `program` onto the guest's PATH (repeatable)", func(path string) error {
 		o.programs = append(o.programs, path)
 		_, err := os.Stat(path)
@@ -91,6 +94,11 @@ func run(ctx context.Context, o options) (status int, err error) {
 			return 0, err
 		}
 		defer os.RemoveAll(o.config.Shared)
+	}
+	if o.standin {
+		if _, err := standin.Build(ctx, o.config.Kernel); err != nil {
+			return 0, err
+		}
 	}
 	guests, err := boot(ctx, o.config, len(scripts))
 	if err != nil {
@@ -131,6 +139,11 @@ func boot(ctx context.Context, config lab.Config, count int) ([]*lab.Guest, erro
 }
 
 func equip(ctx context.Context, g *lab.Guest, o options) error {
+	if o.standin {
+		if err := standin.Load(ctx, g); err != nil {
+			return err
+		}
+	}
 	if len(o.programs) > 0 {
 		return g.Install(ctx, o.programs...)
 	}
