@@ -237,9 +237,10 @@ static void throttled_client(int link)
 	enter_quota(cgroup);
 	pthread_t spinner = start_thread(spend_quota, &link);
 	int64_t held = await_delivery(end);
-	stop_spinner(spinner);
 	fact("nr_throttled", throttled_periods(cgroup));
+	/* An exiting thread is not moved, and would keep the cgroup busy. */
 	write_in(CGROUP_ROOT, "cgroup.procs", "0");
+	stop_spinner(spinner);
 	check(rmdir(cgroup), cgroup);
 	expect_stall(held);
 	close_endpoint(end);

@@ -7,7 +7,7 @@
 
 enum { ACK_DELAY_MS = 700 };
 
-static int mebibytes = 256;
+static int mebibytes = 512;
 
 /* The memory is untouched and in small pages, so the call has to fault in each one. */
 static int64_t time_registration(size_t bytes)
@@ -126,7 +126,7 @@ static const struct mode modes[] = {
 };
 
 static const struct flag flags[] = {
-	{ "mib", "size of slow-reg's region (256)", .number = &mebibytes },
+	{ "mib", "size of slow-reg's region (512)", .number = &mebibytes },
 	{ 0 },
 };
 
