@@ -2,7 +2,7 @@ package event
 
 import "github.com/rdmatrace/rdmatrace/trace"
 
-// Transport is a step of the reliable-connection protocol that a healthy QP never takes.
+// Transport is a step of the reliable-connection protocol that bears on a stall.
 type Transport struct {
 	Device int64 `json:"device"`
 	QPN    int64 `json:"qpn"`

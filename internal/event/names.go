@@ -122,11 +122,13 @@ const (
 	StepSeqNAKSent
 	// StepDuplicate is a second acknowledgement of a request that had arrived before.
 	StepDuplicate
+	// StepSent is no fault: it is a QP's first new request after a pause of half the stall threshold.
+	StepSent
 )
 
 func (s Step) String() string {
 	return nameOf([]string{"", "rnr-nak-received", "resent", "ack-timeout", "seq-nak-received", "recovered",
-		"rnr-nak-sent", "seq-nak-sent", "duplicate-request"}, s)
+		"rnr-nak-sent", "seq-nak-sent", "duplicate-request", "sent-after-pause"}, s)
 }
 
 // Stream is a sequence of messages that both ends number alike.
@@ -176,11 +178,13 @@ const (
 	// TopicCallsSeen and TopicCallsUnseen bound the time when --calls saw a process's every post and arming.
 	TopicCallsSeen
 	TopicCallsUnseen
+	// TopicSizeLimit is a recording falling back on stalls only, and TopicSizeLimitReached one that stopped.
 	TopicSizeLimit
 	TopicDeviceRemoved
+	TopicSizeLimitReached
 )
 
 func (t Topic) String() string {
 	return nameOf([]string{"general", "data-path-hidden", "layout-mismatch", "calls-seen", "calls-unseen",
-		"size-limit", "device-removed"}, t)
+		"size-limit", "device-removed", "size-limit-reached"}, t)
 }

@@ -23,6 +23,7 @@ type Histogram struct {
 	Path   Path  `json:"path"`
 	Device int64 `json:"device"`
 	Window int64 `json:"window_ns"`
+	Max    int64 `json:"max_ns"`
 }
 
 // Facts closes a recording. Its text is a facts.Closing, in JSON.

@@ -78,8 +78,7 @@ type CQState struct {
 	Armed  Arming `json:"armed"`
 	// Undelivered is 1 if the driver has an event for this CQ on its way to the handler.
 	Undelivered int64 `json:"undelivered"`
-	// These ages are from the last arming, completion and event, and are 0 where none was seen.
-	ArmAge        int64 `json:"arm_age_ns"`
+	// These ages are from the last completion and event, and are 0 where none was seen.
 	CompletionAge int64 `json:"completion_age_ns"`
 	NotifyAge     int64 `json:"notify_age_ns"`
 }

@@ -3,6 +3,8 @@
 package stall
 
 import (
+	"time"
+
 	hdrhistogram "github.com/HdrHistogram/hdrhistogram-go"
 
 	"github.com/rdmatrace/rdmatrace/internal/event"
@@ -23,14 +25,61 @@ type Summary struct {
 	Warnings []string
 
 	// QPs has one entry for each life of a QP number, in order of creation.
-	QPs     []*QP
-	Latency []*Latency
+	QPs       []*QP
+	Latency   []*Latency
+	Threshold time.Duration
+	// Stalls are the waits that reached Threshold.
+	Stalls   []*Stall
+	Failures []*Failure
+	Ports    []*Port
+	Losses   []Loss
+	Notes    []Note
+	// Processes holds those that used RDMA.
+	Processes map[int64]*Process
+}
+
+// Span is a stretch of time.
+type Span struct{ Start, End int64 }
+
+// Duration is the span's length.
+func (s Span) Duration() time.Duration { return time.Duration(s.End - s.Start) }
+
+// Overlap is the time that two spans share.
+func (s Span) Overlap(other Span) time.Duration {
+	return time.Duration(max(0, min(s.End, other.End)-max(s.Start, other.Start)))
+}
+
+// Touches reports whether two spans share an instant.
+func (s Span) Touches(other Span) bool { return s.Start <= other.End && other.Start <= s.End }
+
+// Loss is a stretch from which events are missing.
+type Loss struct {
+	Span
+	Count  int64
+	Reason event.LossReason
+}
+
+// Note is an event.Note with its time and sentence.
+type Note struct {
+	event.Note
+	Time int64
+	Text string
+}
+
+// Process is a traced process.
+type Process struct {
+	PID           int64
+	Comm, Command string
+	// Exited is when its main thread ended, or 0. Signal is what killed it.
+	Exited, Signal int64
 }
 
 // Latency is the histogram of one stage on one driver, in nanoseconds.
 type Latency struct {
 	Stage, Driver string
 	Histogram     *hdrhistogram.Histogram
+	// Max is exact, where the histogram has two significant digits.
+	Max int64
 }
 
 // QP is one life of a queue pair.
@@ -46,6 +95,53 @@ type QP struct {
 	Created, Destroyed int64
 	// Marks are in time order. A long run is thinned by sequence number, so that both ends keep the same ones.
 	Marks []Mark
+	// Send and Recv are its CQs, or nil where they were not seen.
+	Send, Recv *CQ
+	// States are the changes of its state, the first few and the last.
+	States []StateChange
+	// Episodes and Refusals are its retries as a sender and as a receiver.
+	Episodes []*Episode
+	Refusals []*Refusal
+	// Duplicates and Gaps are when it received a request twice, and out of sequence.
+	Duplicates, Gaps []int64
+	// Resumed is when it first transmitted after each pause.
+	Resumed []int64
+	// SendPosts and RecvPosts keep the posts on either side of each pause.
+	SendPosts, RecvPosts Posts
+	// Failure is its first, or nil.
+	Failure *Failure
+
+	markLevel uint
+}
+
+// StateChange is a QP entering a state.
+type StateChange struct {
+	Time  int64
+	State event.QPState
+}
+
+// Has reports whether the attribute with this mask bit is known.
+func (q *QP) Has(attr int64) bool { return q.Attr.Mask&attr != 0 }
+
+// AliveDuring reports whether the QP existed at any time in span.
+func (q *QP) AliveDuring(span Span) bool {
+	return (q.Existing != 0 || q.Created <= span.End) && (q.Destroyed == 0 || q.Destroyed >= span.Start)
+}
+
+// CQ is one life of a completion queue.
+type CQ struct {
+	event.CQ
+	// QPs are those that complete into it.
+	QPs []*QP
+
+	channel        *channel
+	stages         *stageSet
+	lastCompletion int64
+	// resumed is the first completion after the latest pause, which is what ends a stall.
+	resumed    Completion
+	lastNotify int64
+	lastArm    int64
+	overran    bool
 }
 
 // Mark is an event.Mark with its time.

@@ -1,0 +1,106 @@
+package stall
+
+import (
+	"slices"
+
+	"github.com/rdmatrace/rdmatrace/internal/event"
+)
+
+// Post is one call that posted work.
+type Post struct{ Time, TID int64 }
+
+// Posts remembers the posts of one queue that lie next to a pause, and the latest.
+type Posts struct {
+	kept []Post
+	last Post
+}
+
+func (p *Posts) add(post Post, pause int64) {
+	if post.Time-p.last.Time >= pause || p.last.TID == 0 {
+		if p.last.TID != 0 && (len(p.kept) == 0 || p.kept[len(p.kept)-1] != p.last) {
+			p.kept = append(p.kept, p.last)
+		}
+		p.kept = append(p.kept, post)
+	}
+	p.last = post
+}
+
+// Seen reports whether any post was seen.
+func (p *Posts) Seen() bool { return p.last.TID != 0 }
+
+// Before gives the latest remembered post at or before time.
+func (p *Posts) Before(time int64) (Post, bool) {
+	if p.Seen() && p.last.Time <= time {
+		return p.last, true
+	}
+	if i := p.firstAfter(time); i > 0 {
+		return p.kept[i-1], true
+	}
+	return Post{}, false
+}
+
+// After gives the earliest remembered post after time.
+func (p *Posts) After(time int64) (Post, bool) {
+	if i := p.firstAfter(time); i < len(p.kept) {
+		return p.kept[i], true
+	}
+	return p.last, p.Seen() && p.last.Time > time
+}
+
+func (p *Posts) firstAfter(time int64) int {
+	i, _ := slices.BinarySearchFunc(p.kept, time, func(post Post, time int64) int {
+		if post.Time <= time {
+			return -1
+		}
+		return 1
+	})
+	return i
+}
+
+func (s *Summarizer) addCall(time int64, e *event.Call) {
+	post := Post{time - e.Duration, e.TID}
+	switch e.Op {
+	case event.OpPostSend, event.OpWRComplete:
+		if qp := s.qps[qpKey{e.Device, e.QPN}]; qp != nil {
+			qp.SendPosts.add(post, s.pause())
+		}
+	case event.OpPostRecv:
+		if qp := s.qps[qpKey{e.Device, e.QPN}]; qp != nil {
+			qp.RecvPosts.add(post, s.pause())
+			s.answerRefusals(time, func(refuser *QP) bool { return refuser == qp })
+		}
+	case event.OpPostSRQRecv:
+		pid := s.thread(e.TID).pid
+		s.answerRefusals(time, func(refuser *QP) bool { return refuser.SRQ != 0 && refuser.PID == pid })
+	case event.OpArm:
+		if cq := s.cqs[e.CQ]; cq != nil {
+			cq.lastArm = max(cq.lastArm, time)
+		}
+	case event.OpAwait:
+		if e.Duration >= s.threshold {
+			s.addAwait(Span{time - e.Duration, time}, e)
+		}
+	}
+}
+
+// addAwait takes a long wait of the workload's. If the kernel saw it too, that is the stall.
+func (s *Summarizer) addAwait(span Span, e *event.Call) {
+	t, qp := s.thread(e.TID), s.qps[qpKey{e.Device, e.QPN}]
+	if qp != nil && t.comm != "" {
+		qp.Comm = t.comm
+	}
+	for _, w := range []*Stall{t.open, t.last} {
+		if w != nil && w.Verb.OnChannel() && w.Touches(span) {
+			w.QP = qp
+			return
+		}
+	}
+	w := &Stall{Span: span, TID: e.TID, QP: qp}
+	s.describe(t, w)
+	if qp != nil {
+		w.PID = qp.PID
+		cqs := slices.Compact([]*CQ{qp.Send, qp.Recv})
+		w.awaits(slices.DeleteFunc(cqs, func(cq *CQ) bool { return cq == nil }))
+	}
+	s.summary.Stalls = append(s.summary.Stalls, w)
+}

@@ -1,0 +1,263 @@
+package stall
+
+import (
+	"encoding/json"
+	"slices"
+
+	"github.com/rdmatrace/rdmatrace/internal/event"
+	"github.com/rdmatrace/rdmatrace/trace"
+)
+
+// maxEvidence bounds what one wait keeps of each sort, however long it lasts.
+const maxEvidence = 256
+
+// Stall is a wait that reached the threshold.
+type Stall struct {
+	Span
+	PID, TID int64
+	Comm     string
+	// Verb is 0 for a wait that the workload spent polling.
+	Verb               event.Verb
+	Flags, Errno, Size int64
+	Ongoing            bool
+	// CQs are those that could have ended it, as they were at its end.
+	CQs []AwaitedCQ
+	// QP is the one that the workload said it was waiting for, or nil.
+	QP *QP
+	// Delivery is the event that ended it, or nil if none came while it lasted.
+	Delivery *Delivery
+	// Woken and Ran are when that event woke the thread, and when it got a CPU, or 0.
+	Woken, Ran int64
+	CQStates   []CQState
+	OffCPU     []OffCPU
+	Stack      []event.Frame
+	Unacked    *event.Unacked
+
+	channel *channel
+}
+
+// AwaitedCQ is a CQ that a stalled thread was waiting on.
+type AwaitedCQ struct {
+	*CQ
+	// LastNotify is its last event and LastArm the last arming call, or 0 where none was seen.
+	LastNotify, LastArm int64
+	// Completion is its first during the stall. Its Time is 0 if none was seen.
+	Completion Completion
+}
+
+// Delivery is an event.Notify with its time.
+type Delivery struct {
+	event.Notify
+	Time int64
+	From *CQ
+}
+
+// Completion is an event.Completion with its time.
+type Completion struct {
+	event.Completion
+	Time int64
+}
+
+// CQState is an event.CQState with its time.
+type CQState struct {
+	event.CQState
+	Time int64
+}
+
+// OffCPU is a stretch in which a thread was kept from running.
+type OffCPU struct {
+	event.OffCPU
+	Span   Span
+	Holder string
+}
+
+func (s *Summarizer) addCompletion(time int64, e *event.Completion) {
+	cq := s.cqs[e.CQ]
+	if cq == nil {
+		return
+	}
+	if time-cq.lastCompletion >= s.pause() {
+		cq.resumed = Completion{*e, time}
+	}
+	cq.lastCompletion = time
+	if e.Status != event.StatusSuccess {
+		s.addFailedCompletion(time, cq, e)
+	}
+}
+
+func (s *Summarizer) addNotify(time int64, e *event.Notify) {
+	cq := s.cqs[e.CQ]
+	if cq == nil {
+		return
+	}
+	if cq.stages.path != e.Path {
+		cq.stages = s.stageSet(stageKey{e.Path, cq.Device})
+	}
+	cq.stages.recordNotify(e)
+	cq.lastNotify = time
+	if c := cq.channel; c != nil {
+		c.last = Delivery{*e, time, cq}
+		for _, stall := range c.open {
+			stall.takeFirstDelivery()
+		}
+	}
+}
+
+func (w *Stall) takeFirstDelivery() {
+	if w.Delivery == nil && w.channel.last.Time >= w.Start && w.channel.last.From != nil {
+		first := w.channel.last
+		w.Delivery = &first
+	}
+}
+
+func (s *Summarizer) addWait(time int64, e *event.Wait) {
+	if e.Verb.OnChannel() && e.Flags == 0 {
+		s.stagesOf(e.Channel).recordWait(e)
+	}
+	// A wait that was announced as overdue is never shorter than the recorder's threshold.
+	if e.Duration < min(s.threshold, s.summary.Meta.Stall) {
+		return
+	}
+	t := s.thread(e.TID)
+	if e.Duration < s.threshold {
+		s.discardOpen(t)
+		return
+	}
+	w := s.openStall(t, time-e.Duration, e.Verb, e.Channel)
+	w.End, w.Ongoing = time, false
+	w.Flags, w.Errno, w.Size = e.Flags, e.Errno, e.Size
+	if e.WakeAge > 0 {
+		w.Woken, w.Ran = time-e.WakeAge, time-e.RunAge
+	}
+	if c := w.channel; c != nil && e.NotifyAge > 0 && c.last.Time == time-e.NotifyAge && c.last.From != nil {
+		// Another thread may have taken the first event; this is the one that woke ours.
+		ender := c.last
+		w.Delivery = &ender
+	}
+	s.describe(t, w)
+	s.closeStall(t)
+}
+
+func (s *Summarizer) addWaiting(time int64, e *event.Waiting) {
+	w := s.openStall(s.thread(e.TID), time-e.Age, e.Verb, e.Channel)
+	w.Flags, w.Size, w.End = e.Flags, e.Size, time
+}
+
+// openStall finds the thread's stall that began at start, or begins it.
+func (s *Summarizer) openStall(t *thread, start int64, verb event.Verb, channelID int64) *Stall {
+	if t.open != nil && t.open.Start == start {
+		return t.open
+	}
+	if t.last != nil && t.last.Start == start {
+		// The watchdog saw it overdue in the instant when it ended.
+		return &Stall{}
+	}
+	// An earlier stall whose end was lost cannot be given a duration.
+	s.discardOpen(t)
+	w := &Stall{Span: Span{start, start}, TID: t.tid, Verb: verb, Ongoing: true}
+	if verb.OnChannel() {
+		w.channel = s.channel(channelID)
+		w.channel.open = append(w.channel.open, w)
+		w.takeFirstDelivery()
+	}
+	t.open = w
+	s.summary.Stalls = append(s.summary.Stalls, w)
+	return w
+}
+
+func (s *Summarizer) closeStall(t *thread) {
+	w := t.open
+	if w == nil {
+		return
+	}
+	if w.channel != nil {
+		w.channel.open = slices.DeleteFunc(w.channel.open, func(other *Stall) bool { return other == w })
+	}
+	t.open, t.last, t.offCPU = nil, w, nil
+}
+
+func (s *Summarizer) discardOpen(t *thread) {
+	if t.open == nil {
+		return
+	}
+	stalls := s.summary.Stalls
+	for i := len(stalls) - 1; i >= 0; i-- {
+		if stalls[i] == t.open {
+			s.summary.Stalls = slices.Delete(stalls, i, i+1)
+			break
+		}
+	}
+	s.closeStall(t)
+	t.last = nil
+}
+
+func (s *Summarizer) describeOngoing(t *thread, now int64) {
+	t.open.End = max(t.open.End, now)
+	s.describe(t, t.open)
+}
+
+// describe copies into a stall the state that later events will overwrite.
+func (s *Summarizer) describe(t *thread, w *Stall) {
+	w.PID, w.Comm, w.OffCPU = t.pid, t.comm, nil
+	for _, off := range t.offCPU {
+		if off.Span.Overlap(w.Span) > 0 {
+			w.OffCPU = append(w.OffCPU, off)
+		}
+	}
+	if w.channel != nil && len(w.channel.cqs) > 0 {
+		w.awaits(w.channel.cqs)
+	}
+}
+
+func (w *Stall) awaits(cqs []*CQ) {
+	w.CQs = make([]AwaitedCQ, len(cqs))
+	for i, cq := range cqs {
+		w.CQs[i] = AwaitedCQ{CQ: cq, LastNotify: cq.lastNotify, LastArm: cq.lastArm}
+		if cq.resumed.Time >= w.Start {
+			w.CQs[i].Completion = cq.resumed
+		}
+		if len(cq.QPs) == 1 && w.Comm != "" {
+			cq.QPs[0].Comm = w.Comm
+		}
+	}
+}
+
+// addEvidence takes an event about one thread's overdue wait.
+func (s *Summarizer) addEvidence(e *trace.Event) {
+	switch e.Kind {
+	case event.KindOffCPU:
+		off := event.As[event.OffCPU](e)
+		t := s.thread(off.TID)
+		if len(t.offCPU) == maxEvidence {
+			t.offCPU = slices.Delete(t.offCPU, 0, 1)
+		}
+		t.offCPU = append(t.offCPU, OffCPU{*off, Span{e.Time - off.Duration, e.Time}, e.Text})
+	case event.KindCQState:
+		state := event.As[event.CQState](e)
+		if w := s.thread(state.TID).open; w != nil && len(w.CQStates) < maxEvidence {
+			w.CQStates = append(w.CQStates, CQState{*state, e.Time})
+		}
+	case event.KindStack:
+		if w := s.stallAt(event.As[event.Stack](e).TID, e.Time); w != nil {
+			// A stack that does not parse leaves the stall without one, which is all that can be done.
+			_ = json.Unmarshal([]byte(e.Text), &w.Stack)
+		}
+	case event.KindUnacked:
+		unacked := *event.As[event.Unacked](e)
+		if w := s.stallAt(unacked.TID, e.Time); w != nil {
+			w.Unacked = &unacked
+		}
+	}
+}
+
+// stallAt finds a thread's stall for evidence that may have been written late.
+func (s *Summarizer) stallAt(tid, time int64) *Stall {
+	t := s.thread(tid)
+	if t.open != nil && t.open.Start <= time {
+		return t.open
+	}
+	if t.last != nil && t.last.Touches(Span{time, time}) {
+		return t.last
+	}
+	return nil
+}
