@@ -174,7 +174,7 @@ func (g *Guest) start(cache kernelCache, initramfs string) (err error) {
 		close(g.exited)
 	})
 	if err != nil {
-		return fmt.Errorf("%w (scripts/deps installs QEMU)", err)
+		return fmt.Errorf("%w (scripts/deps lab installs QEMU)", err)
 	}
 	g.qemu = qemu
 	return nil

@@ -71,15 +71,23 @@ func (g *Guest) Stream(ctx context.Context, script string, w io.Writer) (status 
 // Install copies host programs into the guest's memory, first on its PATH. They
 // start faster from there, and stay the same if the host rebuilds them.
 func (g *Guest) Install(ctx context.Context, programs ...string) error {
-	command := "install -t /run/bin"
+	// They travel through the control share, which is neither cached nor, as a
+	// checkout under /mnt would be, hidden by the guest's own mounts.
+	dir, err := os.MkdirTemp(g.controlDir, "install")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
 	for _, program := range programs {
-		path, err := filepath.Abs(program)
+		content, err := os.ReadFile(program)
 		if err != nil {
 			return err
 		}
-		command += " " + Quote(path)
+		if err := os.WriteFile(filepath.Join(dir, filepath.Base(program)), content, 0o644); err != nil {
+			return err
+		}
 	}
-	return g.Check(ctx, command)
+	return g.Check(ctx, "install -t /run/bin /run/lab/"+filepath.Base(dir)+"/*")
 }
 
 // Check runs a script, and makes a non-zero status an error that holds its output.

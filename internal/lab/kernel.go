@@ -52,11 +52,18 @@ func fetchKernel(ctx context.Context, kernel Kernel) (kernelCache, error) {
 	if err != nil {
 		return kernelCache{}, err
 	}
+	if hiddenFromGuests(base) {
+		return kernelCache{}, fmt.Errorf("guests cannot see the cache folder %s: set XDG_CACHE_HOME to one outside /mnt and /run", base)
+	}
 	cache := kernelCache{kernel, filepath.Join(base, "rdmatrace", "lab", string(kernel))}
 	if err := os.MkdirAll(cache.dir, 0o755); err != nil {
 		return kernelCache{}, err
 	}
 	return cache, cache.download(ctx, "kernel")
+}
+
+func hiddenFromGuests(dir string) bool {
+	return strings.HasPrefix(dir+"/", SharedMount+"/") || strings.HasPrefix(dir+"/", "/run/")
 }
 
 func (c kernelCache) path(name string) string {
@@ -97,7 +104,7 @@ func (c kernelCache) shell(ctx context.Context, text string, env ...string) erro
 	cmd.Dir = c.dir
 	cmd.Env = slices.Concat(os.Environ(), env, []string{"KERNEL=" + string(c.kernel)})
 	if output, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("%w (scripts/deps installs the tools)\n%s", err, strings.TrimSpace(string(output)))
+		return fmt.Errorf("%w (scripts/deps test installs the tools)\n%s", err, strings.TrimSpace(string(output)))
 	}
 	return nil
 }

@@ -15,17 +15,18 @@ fail() {
 # really missing is reported when it is asked for.
 update_lists() {
 	mkdir -p apt/lists/partial
+	apt-get "${apt_options[@]}" update -qq || true
 	if [[ $KERNEL == 5.10 ]]; then
 		use_debian_11
+		apt-get "${apt_options[@]}" update -qq
 	fi
-	apt-get "${apt_options[@]}" update -qq || true
 }
 
 # Debian 11's packages come from the mirror that serves this machine's release.
 use_debian_11() {
 	local mirror
-	mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
-	[[ $mirror ]] || fail "apt knows no Debian mirror: run apt-get update"
+	mirror=$(apt-get "${apt_options[@]}" indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
+	[[ $mirror ]] || fail "apt reaches no Debian mirror: check its sources"
 	echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror bullseye main" >apt/sources.list
 	apt_options+=(-oDir::Etc::SourceList="$PWD/apt/sources.list" -oDir::Etc::SourceParts=-)
 }

@@ -1,0 +1,56 @@
+SHELL := bash
+
+# scripts/deps puts here what Debian 12 has no recent package of.
+export TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/rdmatrace/tools
+export PATH := $(TOOLS)/go/bin:$(PATH)
+
+LINT_VERSION := v2.15.0
+LINT := $(TOOLS)/golangci-lint-$(LINT_VERSION)/golangci-lint
+
+# Selects guest cases, as in: make test-guest RUN=Guest/5.10/rnr
+RUN := .
+
+.PHONY: build generate test test-unit test-guest lint portable demo clean
+.NOTPARALLEL:
+
+build:
+	@scripts/deps build
+	go build -o bin/rdmatrace ./cmd/rdmatrace
+
+# Compiles bpf/ into the objects that are committed under tracer/.
+generate:
+	@scripts/deps generate
+	go generate ./tracer/...
+
+test: test-unit test-guest
+
+test-unit:
+	@scripts/deps test
+	go test $$(go list ./... | grep -v '/test$$')
+
+test-guest:
+	@scripts/deps test
+	go test -v -count=1 -timeout=60m -run='$(value RUN)' ./test
+
+lint:
+	@scripts/deps build
+	@test -x $(LINT) || GOBIN=$(dir $(LINT)) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+	! gofmt -l . | grep .
+	go vet ./...
+	$(LINT) run
+	CGO_CFLAGS='-O2 -Wall -Werror' go build ./...
+	for source in test/programs/*.c; do cc -O1 -Wall -Werror -c -o /dev/null $$source || exit; done
+
+# Traces must open on machines that cannot record them.
+portable:
+	@scripts/deps build
+	for target in linux/amd64 linux/arm64 darwin/arm64 windows/amd64; do \
+		CGO_ENABLED=0 GOOS=$${target%/*} GOARCH=$${target#*/} go build ./... || exit; \
+	done
+
+demo: build
+	@scripts/deps lab
+	@scripts/demo
+
+clean:
+	rm -rf bin demo
