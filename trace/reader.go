@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"slices"
 	"sync"
 
@@ -46,7 +47,9 @@ type Reader struct {
 	batch           batchDecoder
 	damage          []Damage
 	complete        bool
-	err             error
+	// from and to are the times of interest.
+	from, to int64
+	err      error
 }
 
 // NewReader reads a trace's header.
@@ -55,7 +58,7 @@ func NewReader(in io.Reader) (*Reader, error) {
 	if err != nil {
 		return nil, fmt.Errorf("start decompressor: %w", err)
 	}
-	r := &Reader{in: bufio.NewReader(in), decoder: decoder}
+	r := &Reader{in: bufio.NewReader(in), decoder: decoder, from: math.MinInt64, to: math.MaxInt64}
 	switch err := r.readHeader(); {
 	case errors.Is(err, io.EOF):
 		return nil, ErrBadHeader
@@ -73,6 +76,10 @@ func (r *Reader) Complete() bool { return r.complete }
 
 // Damage lists what has been skipped so far. A last frame that was cut short is not damage.
 func (r *Reader) Damage() []Damage { return r.damage }
+
+// Focus lets the Reader pass quickly over frames that hold no event between from and to. Next still
+// returns every event of the other frames.
+func (r *Reader) Focus(from, to int64) { r.from, r.to = from, to }
 
 // Next fills e with the next event. It returns io.EOF after the last whole frame, whether or not the
 // trace is complete.
@@ -147,7 +154,7 @@ func (r *Reader) readFrame() error {
 		return r.finish(f)
 	case f.typ == frameEvents:
 		r.previous = f
-		if !intact || !r.batch.load(r.payload, int(f.count)) {
+		if !intact || r.wants(f) && !r.batch.load(r.payload, int(f.count)) {
 			r.report(Damage{Offset: start, From: f.from, To: f.to, Events: f.count})
 		}
 	case f.typ&mustUnderstand != 0:
@@ -155,6 +162,8 @@ func (r *Reader) readFrame() error {
 	}
 	return nil
 }
+
+func (r *Reader) wants(f frame) bool { return f.to >= r.from && f.from <= r.to }
 
 // finish ends a complete trace. Anything after it, such as a second trace, is reported and left unread.
 func (r *Reader) finish(end frame) error {
@@ -208,6 +217,9 @@ func (r *Reader) readPayload(f frame) (bool, error) {
 	}
 	if err != nil || checksum(r.stored) != f.payloadSum {
 		return false, err
+	}
+	if !r.wants(f) {
+		return true, nil
 	}
 	// The decoder's fast path needs a few bytes to spare.
 	const slack = 64

@@ -4,6 +4,7 @@ package merge
 import (
 	"time"
 
+	"github.com/rdmatrace/rdmatrace/internal/source"
 	"github.com/rdmatrace/rdmatrace/internal/stall"
 )
 
@@ -22,6 +23,10 @@ type Host struct {
 	// Name is unique to a machine: traces from one boot share it, and namesakes get a suffix.
 	Name  string
 	Clock Clock
+	// Source is where the trace can be read again.
+	Source source.Trace
+
+	machine *machine
 }
 
 // End is one end of a connection.
@@ -34,6 +39,20 @@ type End struct {
 func (j *Job) Peer(qp *stall.QP) (End, bool) {
 	end, ok := j.peers[qp]
 	return end, ok
+}
+
+// ErrorBetween bounds the error in the time between an event of a and an event of b. It is 0 on one
+// machine, and small between hosts that shared traffic even if both are far from the job's clock.
+func ErrorBetween(a, b *Host) time.Duration {
+	sum := a.Clock.Error + b.Clock.Error
+	for x := a.machine; x != nil; x = x.parent {
+		for y := b.machine; y != nil; y = y.parent {
+			if x == y {
+				return sum - 2*x.clock.Error
+			}
+		}
+	}
+	return sum
 }
 
 // Clock converts a host's times to the job's.

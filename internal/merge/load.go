@@ -1,0 +1,113 @@
+package merge
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+	"sync"
+
+	"github.com/rdmatrace/rdmatrace/internal/source"
+	"github.com/rdmatrace/rdmatrace/internal/stall"
+	"github.com/rdmatrace/rdmatrace/trace"
+)
+
+// maxWorkers bounds the memory that summarising takes on a machine with many cores.
+const maxWorkers = 16
+
+// Load makes a job of traces, folders of traces and bundles. It reads each trace once.
+func Load(paths []string, options stall.Options) (*Job, error) {
+	sources, warnings, err := source.Find(paths)
+	if err != nil {
+		return nil, err
+	}
+	if len(sources) == 0 {
+		return nil, errors.New("no trace was named")
+	}
+	job := &Job{Warnings: warnings}
+	summaries, errs := summarizeAll(sources, options)
+	for i, from := range sources {
+		switch {
+		case errs[i] == nil:
+			job.Hosts = append(job.Hosts, &Host{Summary: summaries[i], Source: from})
+		case from.Listed && (errors.Is(errs[i], trace.ErrNotTrace) || errors.Is(errs[i], trace.ErrBadHeader)):
+			// One rank that died at its start must not hide the rest of a job.
+			job.warnf("%s is left out: %v.", from.Name, errs[i])
+		default:
+			return nil, fmt.Errorf("%s: %w", from.Name, errs[i])
+		}
+	}
+	if len(job.Hosts) == 0 {
+		return nil, fmt.Errorf("%s: %w", sources[0].Name, errs[0])
+	}
+	job.join()
+	return job, nil
+}
+
+func summarizeAll(sources []source.Trace, options stall.Options) ([]*stall.Summary, []error) {
+	summaries, errs := make([]*stall.Summary, len(sources)), make([]error, len(sources))
+	slots := make(chan struct{}, min(runtime.GOMAXPROCS(0), maxWorkers))
+	var workers sync.WaitGroup
+	for i := range sources {
+		slots <- struct{}{}
+		workers.Go(func() {
+			summaries[i], errs[i] = summarize(sources[i], options)
+			<-slots
+		})
+	}
+	workers.Wait()
+	return summaries, errs
+}
+
+func summarize(from source.Trace, options stall.Options) (*stall.Summary, error) {
+	file, err := from.Open()
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	reader, err := trace.NewReader(file)
+	if err != nil {
+		return nil, err
+	}
+	return stall.Summarize(reader, options)
+}
+
+// join turns a list of hosts into a job. Pairing and alignment need each other: the pairs that prove
+// themselves align the clocks, and the clocks then decide among the rest.
+func (j *Job) join() {
+	j.dropCopies()
+	machines := j.findMachines()
+	p := newPairing(j.Hosts)
+	p.pairByProof()
+	align(machines, p.links)
+	proven := len(p.links)
+	if p.pairByTime(); len(p.links) > proven {
+		align(machines, p.links)
+	}
+	j.peers = p.peers()
+	j.warnOfTwins(p)
+	j.warnOfUnpaired(p)
+	j.warnOfClocks(machines)
+}
+
+// dropCopies keeps one copy of each recording: the longest, in the place of the first.
+func (j *Job) dropCopies() {
+	var kept []*Host
+	places := map[string]int{}
+	for _, host := range j.Hosts {
+		place, seen := places[host.Meta.ID]
+		if !seen || host.Meta.ID == "" {
+			places[host.Meta.ID] = len(kept)
+			kept = append(kept, host)
+			continue
+		}
+		if other := kept[place]; host.Events > other.Events || host.Events == other.Events && host.Complete && !other.Complete {
+			kept[place], host = host, other
+		}
+		j.warnf("%s is the same recording as %s, and is counted once.", host.Source.Name, kept[place].Source.Name)
+	}
+	j.Hosts = kept
+}
+
+func (j *Job) warnf(format string, args ...any) {
+	j.Warnings = append(j.Warnings, fmt.Sprintf(format, args...))
+}

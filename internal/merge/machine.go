@@ -1,0 +1,64 @@
+package merge
+
+import (
+	"cmp"
+	"fmt"
+)
+
+// machine is one boot of one computer. Its traces share a clock exactly.
+type machine struct {
+	name  string
+	index int
+	hosts []*Host
+	// start and end bound all of its recordings, on its own clock.
+	start, end int64
+
+	clock Clock
+	// parent is the machine whose traffic gave the clock, or nil.
+	parent *machine
+	// decay is how fast the clock's error may grow outside the recordings.
+	decay float64
+}
+
+// findMachines groups the hosts by boot, and names them.
+func (j *Job) findMachines() []*machine {
+	var machines []*machine
+	boots, taken := map[string]*machine{}, map[string]bool{}
+	for _, host := range j.Hosts {
+		facts := &host.Meta.Host
+		m := boots[facts.BootID]
+		if m == nil || facts.BootID == "" {
+			m = &machine{name: j.uniqueName(host, taken), index: len(machines), start: host.Start, end: host.End}
+			boots[facts.BootID] = m
+			machines = append(machines, m)
+		}
+		m.hosts = append(m.hosts, host)
+		m.start, m.end = min(m.start, host.Start), max(m.end, host.End)
+		host.machine, host.Name = m, m.name
+	}
+	return machines
+}
+
+func (j *Job) uniqueName(host *Host, taken map[string]bool) string {
+	own := cmp.Or(host.Meta.Host.Name, "unnamed")
+	name := own
+	for n := 2; taken[name]; n++ {
+		name = fmt.Sprintf("%s#%d", own, n)
+	}
+	if taken[name] = true; name != own {
+		j.warnf("%s is from another machine, or another boot, named %s: it is shown as %s.", host.Source.Name, own, name)
+	}
+	return name
+}
+
+func (m *machine) setClock(clock Clock, parent *machine, decay float64) {
+	m.clock, m.parent, m.decay = clock, parent, decay
+	for _, host := range m.hosts {
+		host.Clock = clock
+	}
+}
+
+// wallOffset turns the machine's times into wall-clock times.
+func (m *machine) wallOffset() int64 {
+	return m.hosts[0].Meta.WallStart - m.hosts[0].Meta.Start
+}
