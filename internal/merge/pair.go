@@ -182,8 +182,8 @@ func compareAddresses(a, b *endpoint) verdict {
 // use a constant, which proves nothing. A program may also get one direction wrong, and still be one.
 func comparePSNs(a, b *stall.QP) verdict {
 	const both, psnMask = event.AttrSendPSN | event.AttrRecvPSN, 1<<24 - 1
-	// Values that the recorder read have moved on from the first.
-	if a.Attr.Mask&b.Attr.Mask&both != both || a.Existing|b.Existing|a.Attr.Observed|b.Attr.Observed != 0 {
+	// Of a QP that predates its recording only later PSNs are known.
+	if a.Attr.Mask&b.Attr.Mask&both != both || a.Existing|b.Existing != 0 {
 		return unknown
 	}
 	forth, back := (a.Attr.SendPSN^b.Attr.RecvPSN)&psnMask == 0, (b.Attr.SendPSN^a.Attr.RecvPSN)&psnMask == 0
