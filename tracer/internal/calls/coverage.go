@@ -1,0 +1,82 @@
+//go:build linux && (amd64 || arm64)
+
+package calls
+
+import (
+	"github.com/rdmatrace/rdmatrace/internal/event"
+)
+
+// cover attaches what a process lacks. If it could have made calls since unusedAt that went
+// unseen, the trace gets both ends of that blind interval.
+func (p *Prober) cover(owner *process, unusedAt int64) {
+	since, err := p.probes.cover(owner)
+	if err != nil {
+		if !hasExited(err) {
+			p.giveUp(owner, unusedAt, err)
+		}
+		return
+	}
+	if !p.probes.whole() {
+		return
+	}
+	if owner.seen && since > unusedAt {
+		owner.seen = false
+		p.note(unusedAt, event.TopicCallsUnseen, owner.pid, "Process %d has a provider of its own, so its "+
+			"first posts and arming were not seen, until probes were attached to that.", owner.pid)
+	}
+	if !owner.seen {
+		owner.seen = true
+		p.note(max(since, unusedAt), event.TopicCallsSeen, owner.pid,
+			"Every post and arming of process %d is seen.", owner.pid)
+	}
+}
+
+func (p *Prober) giveUp(owner *process, since int64, reason error) {
+	owner.seen, owner.hopeless = false, true
+	p.note(since, event.TopicCallsUnseen, owner.pid,
+		"Posts and arming of process %d may go unseen: %v.", owner.pid, reason)
+}
+
+// enforceLimit detaches the probes behind each gate that has shut itself.
+func (p *Prober) enforceLimit() {
+	if p.probes.narrowing {
+		p.finishNarrowing()
+		return
+	}
+	for _, g := range p.probes.gates {
+		var state bpfGate
+		if g.limited || g.shared.Get(&state) != nil || bpfGateState(state.State) != bpfGateStateGATE_SHUT {
+			continue
+		}
+		if state.Strangers > state.Hits/2 && !p.probes.narrow {
+			p.startNarrowing(int64(state.ShutAt))
+			return
+		}
+		g.limited = true
+		p.probes.detach(func(key probeKey) bool { return key.op == g.op })
+		p.note(int64(state.ShutAt), event.TopicCallsUnseen, 0, "The rate limit detached the probe on %s, "+
+			"which was called more than %d times in a second. Raise --calls-limit to keep it.", g.op, p.probes.limit)
+	}
+}
+
+func (p *Prober) startNarrowing(shutAt int64) {
+	p.probes.narrow, p.probes.narrowing = true, true
+	p.probes.detach(func(probeKey) bool { return true })
+	for _, each := range p.processes {
+		each.seen = false
+	}
+	p.note(shutAt, event.TopicCallsUnseen, 0, "Processes that are not traced were paying for the probes, so "+
+		"those were moved to each traced process. Calls made meanwhile, and a new process's first, are not seen.")
+}
+
+func (p *Prober) finishNarrowing() {
+	if p.probes.busy.Load() > 0 || p.probes.openGates() != nil {
+		return
+	}
+	p.probes.narrowing = false
+	for _, each := range p.processes {
+		if len(each.contexts) > 0 && !each.hopeless {
+			p.cover(each, now())
+		}
+	}
+}

@@ -1,0 +1,130 @@
+//go:build linux && (amd64 || arm64)
+
+package calls
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/ringbuf"
+	"golang.org/x/sys/unix"
+
+	"github.com/rdmatrace/rdmatrace/internal/event"
+	"github.com/rdmatrace/rdmatrace/trace"
+)
+
+// DefaultLimit lets a ping-pong of 10 µs a round through, and stops a message-rate benchmark.
+const DefaultLimit = 100_000
+
+// Options connects a Prober to the tracer.
+type Options struct {
+	// Traced has a byte for each process id, in pages of 4096, that is set if the process is traced.
+	Traced *ebpf.Map
+	// Emit receives the events, which are only roughly in time order.
+	Emit func(trace.Event)
+	// Limit is how many calls of one kind the host may make in a second before their probe is
+	// detached. 0 means DefaultLimit.
+	Limit int
+}
+
+// Prober owns the probes and the sampler. Its methods must not be called concurrently.
+type Prober struct {
+	emit      func(trace.Event)
+	bpf       bpfObjects
+	ring      *ringbuf.Reader
+	record    ringbuf.Record
+	probes    *probeSet
+	sampler   *sampler
+	catalogue *catalogue
+
+	processes map[int]*process
+	tallies   map[uint32]*tally
+	// unexamined are the objects whose pointers have yet to be read, and ended those to forget.
+	unexamined, ended []*object
+	// scouted is true if every process that uses the host's providers is seen from its first call.
+	scouted bool
+	// held is true if record has been read, and was too new to handle.
+	held bool
+
+	drainedAt, windowStart int64
+	lost                   uint64
+}
+
+// Start attaches to the host's providers. It runs a child process that creates a few queues, so
+// call it before other probes could take that child for a target.
+func Start(options Options) (*Prober, error) {
+	p := &Prober{
+		emit: options.Emit, catalogue: newCatalogue(), processes: map[int]*process{}, tallies: map[uint32]*tally{},
+	}
+	if err := p.load(options.Traced); err != nil {
+		return nil, fmt.Errorf("loading the probes of --calls: %w", err)
+	}
+	p.probes = newProbeSet(&p.bpf, uint64(cmp.Or(options.Limit, DefaultLimit)))
+	if err := p.probes.openGates(); err != nil {
+		return nil, errors.Join(err, p.release())
+	}
+	p.attachToHostProviders()
+	var err error
+	if p.sampler, err = startSampler(p.bpf.OnTick); err != nil {
+		p.note(now(), event.TopicGeneral, 0, "Threads were not sampled, so qp-contention cannot be found: %v.", err)
+	}
+	p.drainedAt, p.windowStart = now(), now()
+	return p, nil
+}
+
+func (p *Prober) load(traced *ebpf.Map) error {
+	spec, err := loadBpf()
+	if err != nil {
+		return err
+	}
+	spec.Maps[bpfMapTraced].MaxEntries = traced.MaxEntries()
+	options := ebpf.CollectionOptions{MapReplacements: map[string]*ebpf.Map{bpfMapTraced: traced}}
+	if err := spec.LoadAndAssign(&p.bpf, &options); err != nil {
+		return err
+	}
+	if p.ring, err = ringbuf.NewReader(p.bpf.Records); err != nil {
+		return errors.Join(err, p.bpf.Close())
+	}
+	// A deadline in the past makes reads return once the ring is empty.
+	p.ring.SetDeadline(time.Unix(1, 0))
+	return nil
+}
+
+// Drain emits what happened before until, a time on CLOCK_MONOTONIC. Every object created before
+// then must have been passed to Discover.
+func (p *Prober) Drain(until int64) {
+	p.enforceLimit()
+	p.examineObjects()
+	p.readRecords(until)
+	p.reportLoss()
+	if until-p.windowStart >= int64(time.Second) {
+		p.closeWindow(until)
+		p.dropEnded(until)
+	}
+}
+
+// Close emits what is left and detaches everything.
+func (p *Prober) Close() error {
+	end := now()
+	p.Drain(end)
+	p.emitSamples(end)
+	return p.release()
+}
+
+func (p *Prober) release() error {
+	p.probes.close()
+	return errors.Join(p.sampler.close(), p.catalogue.close(), p.ring.Close(), p.bpf.Close())
+}
+
+func (p *Prober) note(time int64, topic event.Topic, pid int, format string, args ...any) {
+	p.emit(event.NewText(time, event.Note{Topic: topic, PID: int64(pid)}, fmt.Sprintf(format, args...)))
+}
+
+func now() int64 {
+	var clock unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &clock) // This clock always exists.
+	return clock.Nano()
+}
