@@ -82,6 +82,7 @@ type Summarizer struct {
 	stages    map[stageKey]*stageSet
 	// unposted holds the refusals that no receive has been posted for yet.
 	unposted []*Refusal
+	sampling sampling
 }
 
 // NewSummarizer starts a summary of the recording that meta describes.
@@ -135,6 +136,8 @@ func (s *Summarizer) Add(e *trace.Event) {
 		s.addCounter(e.Time, event.As[event.Counter](e), e.Text)
 	case event.KindSample:
 		s.addSample(e.Time, event.As[event.Sample](e))
+	case event.KindPoster, event.KindCPUUse, event.KindLockWait:
+		s.addSampled(e)
 	case event.KindLost, event.KindNote, event.KindHistogram, event.KindFacts:
 		s.addRecorderEvent(e)
 	default:

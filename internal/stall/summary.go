@@ -72,6 +72,8 @@ type Process struct {
 	Comm, Command string
 	// Exited is when its main thread ended, or 0. Signal is what killed it.
 	Exited, Signal int64
+	// OnCPU is its CPU time as --calls sampled it, and Polling the part spent polling CQs.
+	OnCPU, Polling time.Duration
 }
 
 // Latency is the histogram of one stage on one driver, in nanoseconds.
@@ -110,6 +112,7 @@ type QP struct {
 	SendPosts, RecvPosts Posts
 	// Failure is its first, or nil.
 	Failure *Failure
+	Sharing
 
 	markLevel uint
 }
