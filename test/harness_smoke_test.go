@@ -50,7 +50,7 @@ func testLabScripts(t *testing.T, g *guest) {
 	if result.Status != 7 || result.Output != "out\nerr\n" {
 		t.Errorf("got %+v, want status 7 and both lines", result)
 	}
-	g.run(`await test ! -e /proc/$(<pid)`)
+	g.run(`test ! -e /proc/$(<pid)`)
 	wantContains(t, g.try(`touch /etc/from-guest`).Output, "Read-only file system")
 }
 
@@ -70,5 +70,5 @@ func testLabCancel(t *testing.T, g *guest) {
 	if !errors.Is(err, context.Canceled) {
 		t.Fatalf("got %v, want the context's error", err)
 	}
-	g.run(`await test ! -e /proc/$(</run/cancelled)`)
+	g.run(`test ! -e /proc/$(</run/cancelled)`)
 }

@@ -45,9 +45,18 @@ run_job() {
 	echo "started $job $pid" >&3
 	wait "$pid"
 	status=$?
-	pkill -KILL --session "$pid"
+	end_session "$pid"
 	drain "$copier"
 	echo "done $job $status" >&3
+}
+
+# Waits too, so that the next job meets no port or QP of a dying process.
+end_session() {
+	local tries
+	for ((tries = 0; tries < 100; tries++)); do
+		pkill -KILL --session "$1" || return
+		sleep 0.05
+	done
 }
 
 # A daemon that left the job's session may hold the pipe open for ever.
