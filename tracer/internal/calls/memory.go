@@ -109,7 +109,12 @@ func (m *memory) mappingOf(address uint64) (mapping, error) {
 
 // open opens the very file that is mapped, even if it was replaced or is in another mount namespace.
 func (m *memory) open(code mapping) (*os.File, error) {
-	return os.Open(fmt.Sprintf("/proc/%d/map_files/%x-%x", m.pid, code.start, code.end))
+	file, err := os.Open(fmt.Sprintf("/proc/%d/map_files/%x-%x", m.pid, code.start, code.end))
+	// That takes CAP_SYS_ADMIN. The name will do unless the file has been replaced.
+	if errors.Is(err, os.ErrPermission) && !strings.HasSuffix(code.path, " (deleted)") {
+		return os.Open(fmt.Sprintf("/proc/%d/root%s", m.pid, code.path))
+	}
+	return file, err
 }
 
 func parseCodeMappings(maps string) []mapping {
