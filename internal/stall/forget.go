@@ -20,6 +20,7 @@ func (s *Summarizer) Forget(time int64) {
 	summary.QPs = slices.DeleteFunc(summary.QPs, gone)
 	maps.DeleteFunc(summary.Processes, func(_ int64, p *Process) bool { return p.Exited != 0 && p.Exited < time })
 	s.forgetSamples(time)
+	s.forgetConnections(time)
 	for _, cq := range s.cqs {
 		cq.QPs = slices.DeleteFunc(cq.QPs, gone)
 	}

@@ -83,6 +83,8 @@ type Summarizer struct {
 	// unposted holds the refusals that no receive has been posted for yet.
 	unposted []*Refusal
 	sampling sampling
+
+	connections connectionTracker
 }
 
 // NewSummarizer starts a summary of the recording that meta describes.
@@ -138,6 +140,8 @@ func (s *Summarizer) Add(e *trace.Event) {
 		s.addSample(e.Time, event.As[event.Sample](e))
 	case event.KindPoster, event.KindCPUUse, event.KindLockWait:
 		s.addSampled(e)
+	case event.KindConnection, event.KindCMAddress, event.KindCM:
+		s.addConnectionEvent(e)
 	case event.KindLost, event.KindNote, event.KindHistogram, event.KindFacts:
 		s.addRecorderEvent(e)
 	default:
@@ -173,7 +177,7 @@ func (s *Summarizer) Summary() *Summary {
 	for _, qp := range s.qps {
 		qp.extendOpenEpisode(s.summary.End)
 	}
-	s.summary.Latency = s.latencies()
+	s.summary.Latency = append(s.latencies(), s.describeConnections()...)
 	return &s.summary
 }
 

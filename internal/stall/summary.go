@@ -34,6 +34,8 @@ type Summary struct {
 	Ports    []*Port
 	Losses   []Loss
 	Notes    []Note
+	// Connections are the ends of rdma_cm connections, in the order that they began.
+	Connections []*Connection
 	// Processes holds those that used RDMA.
 	Processes map[int64]*Process
 }
