@@ -9,6 +9,7 @@
 typedef unsigned char u8;
 #define BIT(n) (1ULL << (n))
 #define BIT_ULL(n) BIT(n)
+#define __packed
 #define DECLARE_FLEX_ARRAY(type, name) type name[0]
 #include "mlx5_ifc.h"
 

@@ -1,0 +1,38 @@
+//go:build linux
+
+package ranks
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+)
+
+// PrivilegedCopy is the name of a copy of rdmatrace that has file capabilities, and records for ordinary users.
+const PrivilegedCopy = "rdmatrace-recorder"
+
+// FindPrivilegedCopy looks beside this program and then on the PATH, for a copy that this user may run.
+func FindPrivilegedCopy() (path string, found bool) {
+	self, _ := os.Executable()
+	for _, name := range []string{filepath.Join(filepath.Dir(self), PrivilegedCopy), PrivilegedCopy} {
+		if path, err := exec.LookPath(name); err == nil {
+			return path, true
+		}
+	}
+	return "", false
+}
+
+// Elevated reports whether this process got rights from its file that its caller does not have.
+func Elevated() bool {
+	const atSecure = 23
+	vector, _ := unix.Auxv()
+	for _, entry := range vector {
+		if entry[0] == atSecure {
+			// A security module's change of domain sets the flag as well, even for root.
+			return entry[1] != 0 && os.Getuid() != 0
+		}
+	}
+	return false
+}
