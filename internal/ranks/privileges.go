@@ -30,9 +30,15 @@ func Elevated() bool {
 	vector, _ := unix.Auxv()
 	for _, entry := range vector {
 		if entry[0] == atSecure {
-			// A security module's change of domain sets the flag as well, even for root.
-			return entry[1] != 0 && os.Getuid() != 0
+			// A security module's change of domain sets the flag too, with no gain.
+			return entry[1] != 0 && os.Getuid() != 0 && hasCapabilities()
 		}
 	}
 	return false
+}
+
+func hasCapabilities() bool {
+	var sets [2]unix.CapUserData
+	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])
+	return err != nil || sets[0].Permitted|sets[1].Permitted != 0
 }

@@ -68,7 +68,10 @@ func Inherit() (listener *net.UnixListener, trace *os.File, err error) {
 	if !ok {
 		return nil, nil, errors.New("the recorder is started by 'rdmatrace record', not by hand")
 	}
-	_ = os.Stdin.Close()
+	// While descriptor 0 held the socket, closing the listener would not give up its name.
+	if err := unix.Dup3(unix.Stderr, unix.Stdin, 0); err != nil {
+		return nil, nil, err
+	}
 	entries, _ := os.ReadDir("/proc/self/fd")
 	for _, entry := range entries {
 		// Whatever this program opened for itself is close-on-exec.
