@@ -41,6 +41,21 @@ func (j *Job) Peer(qp *stall.QP) (End, bool) {
 	return end, ok
 }
 
+// Span covers every recording, on the job's clock.
+func (j *Job) Span() stall.Span {
+	span := stall.Span{Start: j.Hosts[0].Start, End: j.Hosts[0].End}
+	for _, host := range j.Hosts {
+		span.Start, span.End = min(span.Start, host.Clock.ToJob(host.Start)), max(span.End, host.Clock.ToJob(host.End))
+	}
+	return span
+}
+
+// WallTime is what the first host's wall clock read at a time on the job's clock.
+func (j *Job) WallTime(at int64) time.Time {
+	meta := &j.Hosts[0].Meta
+	return time.Unix(0, at-meta.Start+meta.WallStart).UTC()
+}
+
 // ErrorBetween bounds the error in the time between an event of a and an event of b. It is 0 on one
 // machine, and small between hosts that shared traffic even if both are far from the job's clock.
 func ErrorBetween(a, b *Host) time.Duration {

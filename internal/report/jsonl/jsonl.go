@@ -1,0 +1,94 @@
+// Package jsonl writes every event of a job as one line of JSON.
+package jsonl
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"math"
+	"strconv"
+	"unicode"
+	"unicode/utf16"
+	"unicode/utf8"
+
+	"github.com/rdmatrace/rdmatrace/internal/merge"
+	"github.com/rdmatrace/rdmatrace/internal/report/fields"
+	"github.com/rdmatrace/rdmatrace/trace"
+)
+
+// Write lists the job's events in time order.
+func Write(w io.Writer, job *merge.Job) error {
+	encoders := map[*merge.Host]*encoder{}
+	for i, host := range job.Hosts {
+		catalog, err := fields.Read(host)
+		if err != nil {
+			return err
+		}
+		origin := fmt.Appendf(appendString([]byte(`,"host":`), host.Name), `,"trace":%d,"kind":`, i)
+		encoders[host] = &encoder{catalog, origin}
+	}
+	out := bufio.NewWriterSize(w, 64<<10)
+	var line []byte
+	err := job.Each(math.MinInt64, math.MaxInt64, func(host *merge.Host, e *trace.Event) error {
+		line = encoders[host].appendEvent(line[:0], e)
+		_, err := out.Write(line)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return out.Flush()
+}
+
+type encoder struct {
+	catalog fields.Catalog
+	// origin is what comes between an event's time and the name of its kind.
+	origin []byte
+}
+
+func (enc *encoder) appendEvent(line []byte, e *trace.Event) []byte {
+	kind := enc.catalog.Of(e)
+	line = strconv.AppendInt(append(line, `{"time_ns":`...), e.Time, 10)
+	line = appendString(append(line, enc.origin...), kind.Name)
+	for i, name := range kind.Fields {
+		line = appendKey(line, name)
+		if label := kind.Label(e, i); label != "" {
+			line = appendString(line, label)
+		} else {
+			line = strconv.AppendInt(line, e.Args[i], 10)
+		}
+	}
+	if kind.Text != "" {
+		line = appendString(appendKey(line, kind.Text), e.Text)
+	}
+	return append(line, "}\n"...)
+}
+
+// appendKey keeps a field from hiding one of the keys that every line has.
+func appendKey(line []byte, name string) []byte {
+	if name == "time_ns" || name == "host" || name == "trace" || name == "kind" {
+		name = "field_" + name
+	}
+	return append(appendString(append(line, ','), name), ':')
+}
+
+// appendString escapes more than encoding/json does: whatever could drive a terminal, such as the C1
+// controls, or reorder its text.
+func appendString(line []byte, text string) []byte {
+	line = append(line, '"')
+	for _, r := range text {
+		switch {
+		case r == '"' || r == '\\':
+			line = append(line, '\\', byte(r))
+		case r >= ' ' && r <= '~':
+			line = append(line, byte(r))
+		case unicode.IsPrint(r):
+			line = utf8.AppendRune(line, r)
+		default:
+			for _, unit := range utf16.AppendRune(nil, r) {
+				line = fmt.Appendf(line, `\u%04x`, unit)
+			}
+		}
+	}
+	return append(line, '"')
+}
