@@ -14,6 +14,8 @@ import (
 const (
 	lookaheadBudget = 1 << 17
 	minLookahead    = 1 << 10
+	// refill is the events read in one go, while the reader's frame is in the CPU's cache.
+	refill = 128
 )
 
 // Each calls visit for every event from job time from to job time to, inclusive, in time order.
@@ -95,7 +97,8 @@ func (s *stream) start(file io.Reader) (err error) {
 }
 
 func (s *stream) fill() error {
-	for s.reader != nil && s.queue.size() < s.lookahead {
+	low := s.queue.size() < s.lookahead
+	for low && s.reader != nil && s.queue.size() < s.lookahead+refill {
 		e := s.queue.spare()
 		if err := s.reader.Next(e); errors.Is(err, io.EOF) {
 			s.reader = nil

@@ -20,10 +20,20 @@ func Load(paths []string, options stall.Options) (*Job, error) {
 	if err != nil {
 		return nil, err
 	}
+	job, err := LoadTraces(sources, options)
+	if err != nil {
+		return nil, err
+	}
+	job.Warnings = append(warnings, job.Warnings...)
+	return job, nil
+}
+
+// LoadTraces makes a job of traces that have been found already.
+func LoadTraces(sources []source.Trace, options stall.Options) (*Job, error) {
 	if len(sources) == 0 {
 		return nil, errors.New("no trace was named")
 	}
-	job := &Job{Warnings: warnings}
+	job := &Job{}
 	summaries, errs := summarizeAll(sources, options)
 	for i, from := range sources {
 		switch {

@@ -111,10 +111,11 @@ func (g *generator) round(round, start int64) int64 {
 	g.now = max(g.now, start)
 	if g.Host < g.Peer {
 		g.send(round, start)
+		began := g.now
 		g.retry(round, stall)
-		g.receive(round, answered)
+		g.receive(round, began, answered)
 	} else {
-		g.receive(round, served)
+		g.receive(round, g.now, served)
 		g.send(round, replied)
 	}
 	return answered + 25_000 - start
@@ -140,8 +141,7 @@ func (g *generator) retry(round, stall int64) {
 	}
 }
 
-func (g *generator) receive(round, at int64) {
-	began := g.now
+func (g *generator) receive(round, began, at int64) {
 	g.now = max(g.now, at)
 	if round%markEvery == 0 {
 		g.add(0, event.New(0, event.Mark{QPN: pingPongQPN, Stream: event.StreamWorkload, Seq: round, Arrived: 1}))

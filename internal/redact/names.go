@@ -1,0 +1,194 @@
+package redact
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// The categories of pseudonym. Each is numbered from 1, in order of appearance.
+const (
+	aHost     = "host"
+	aDomain   = "domain"
+	aUser     = "user"
+	aProgram  = "program"
+	anArg     = "argument"
+	aPath     = "/path"
+	anAddress = "address"
+	anID      = "id"
+)
+
+// removed stands for a whole value.
+const removed = "[removed]"
+
+// number gives a value its place in a category.
+func (r *Redactor) number(category, value string) int {
+	if r.numbers[category] == nil {
+		r.numbers[category] = map[string]int{}
+	}
+	known := r.numbers[category]
+	if known[value] == 0 {
+		known[value] = len(known) + 1
+	}
+	return known[value]
+}
+
+func (r *Redactor) pseudonym(category, value string) string {
+	if value == "" {
+		return ""
+	}
+	return fmt.Sprint(category, r.number(category, value))
+}
+
+// name gives the pseudonym of a name, and remembers to replace the name in free text too.
+func (r *Redactor) name(category, value string) string {
+	pseudonym := r.pseudonym(category, value)
+	r.learnWord(value, pseudonym)
+	return pseudonym
+}
+
+func (r *Redactor) learnWord(word, pseudonym string) {
+	if _, known := r.words[word]; !known && len(word) > 1 && !r.public[word] {
+		r.words[word], r.wordsByStart = pseudonym, nil
+	}
+}
+
+func (r *Redactor) host(name string) string {
+	pseudonym := r.name(aHost, name)
+	if short, domain, qualified := strings.Cut(name, "."); qualified {
+		r.name(aDomain, domain)
+		r.learnWord(short, pseudonym)
+	}
+	return pseudonym
+}
+
+// kernelThread matches the names that the kernel gives its own threads. A vendor needs those.
+var kernelThread = regexp.MustCompile(`^(kworker|ksoftirqd|swapper|migration|cpuhp|irq|rcu[a-z]*)/u?\d`)
+
+func (r *Redactor) program(name string) string {
+	if name == "rdmatrace" || kernelThread.MatchString(name) {
+		return name
+	}
+	return r.name(aProgram, name)
+}
+
+// commandLine keeps only that there were arguments. It learns the distinctive ones, such as a
+// peer's name, in case a message repeats them.
+func (r *Redactor) commandLine(args []string) string {
+	if len(args) == 0 {
+		return ""
+	}
+	program := r.program(path.Base(args[0]))
+	r.learnArguments(args)
+	if len(args) == 1 {
+		return program
+	}
+	return program + " " + removed
+}
+
+var distinctive = regexp.MustCompile(`^[A-Za-z][\w.@+-]{5,}$`)
+
+func (r *Redactor) learnArguments(args []string) {
+	for i, arg := range args {
+		flag, value, joined := strings.Cut(arg, "=")
+		if !joined {
+			flag, value = args[max(i-1, 0)], arg
+		}
+		r.learnUser(value)
+		if flag == "--user" && value != flag {
+			r.name(aUser, value)
+		} else if i > 0 && distinctive.MatchString(value) && !r.public[value] {
+			r.name(anArg, value)
+		}
+	}
+}
+
+var (
+	ownWord  = regexp.MustCompile(`^(run|pingpong|connect|contend|--[a-z][a-z-]*|-[a-z])$`)
+	quantity = regexp.MustCompile(`^\d+(\.\d+|(,\d+)*)[a-zA-Zµ]{0,3}$`)
+	// choices are the flags of "rdmatrace run" whose values come from a fixed list.
+	choices = []string{"--order", "--client-order", "--op", "--wait"}
+)
+
+// ownCommand keeps what it takes to repeat a built-in experiment, and nothing of any other command.
+func (r *Redactor) ownCommand(args []string) []string {
+	if len(args) < 2 || args[1] != "run" {
+		r.learnArguments(args)
+		return []string{"rdmatrace", "record", removed}
+	}
+	kept := []string{"rdmatrace"}
+	for _, arg := range args[1:] {
+		words := []string{arg}
+		if strings.HasPrefix(arg, "--") {
+			words = strings.SplitN(arg, "=", 2)
+		}
+		for _, word := range words {
+			if !ownWord.MatchString(word) && !quantity.MatchString(word) && !slices.Contains(choices, kept[len(kept)-1]) {
+				r.learnArguments([]string{kept[len(kept)-1], word})
+				word = removed
+			}
+			kept = append(kept, word)
+		}
+	}
+	return kept
+}
+
+var (
+	homeFolder = regexp.MustCompile(`/(?:home\d*|[Uu]sers?|u|scratch)/([^/\s]+)`)
+	// publicLibrary matches the libraries whose names a vendor needs, and that say nothing about a site.
+	publicLibrary = regexp.MustCompile(`^(ld-linux[\w-]*|lib(c|pthread|ibverbs|rdmacm|mlx[45]|rxe|siw|efa|irdma|` +
+		`bnxt_re|hfi1verbs|psm2|fabric|uc[pts]|uct_ib|mpi|open-pal|nccl))(-rdmav\d+|-[\d.]+)?\.so[.\d]*$`)
+	publicPath = regexp.MustCompile(`^/(dev/(infiniband|hfi1)|sys/(class|kernel|module|devices|bus)/|proc/)`)
+)
+
+func (r *Redactor) learnUser(path string) {
+	if match := homeFolder.FindStringSubmatch(path); match != nil {
+		r.name(aUser, match[1])
+	}
+}
+
+func (r *Redactor) path(name string) string {
+	r.learnUser(name)
+	if base := path.Base(name); publicLibrary.MatchString(base) {
+		return base
+	}
+	return r.pseudonym(aPath, name)
+}
+
+// replaceWords replaces each learnt name that stands between separators, the longest first.
+func (r *Redactor) replaceWords(text string) string {
+	if r.wordsByStart == nil {
+		r.wordsByStart = map[string][]string{}
+		longestFirst := func(a, b string) int { return cmp.Or(len(b)-len(a), cmp.Compare(a, b)) }
+		for _, word := range slices.SortedFunc(maps.Keys(r.words), longestFirst) {
+			r.wordsByStart[word[:2]] = append(r.wordsByStart[word[:2]], word)
+		}
+	}
+	var out strings.Builder
+	for at := 0; at < len(text); {
+		candidates := r.wordsByStart[text[at:min(at+2, len(text))]]
+		found := slices.IndexFunc(candidates, func(word string) bool {
+			return strings.HasPrefix(text[at:], word) && standsAlone(text, at, at+len(word))
+		})
+		if found < 0 {
+			out.WriteByte(text[at])
+			at++
+			continue
+		}
+		out.WriteString(r.words[candidates[found]])
+		at += len(candidates[found])
+	}
+	return out.String()
+}
+
+func standsAlone(text string, start, end int) bool {
+	return (start == 0 || !isAlphanumeric(text[start-1])) && (end == len(text) || !isAlphanumeric(text[end]))
+}
+
+func isDigit(c byte) bool { return c >= '0' && c <= '9' }
+
+func isAlphanumeric(c byte) bool { return isDigit(c) || c|0x20 >= 'a' && c|0x20 <= 'z' }
