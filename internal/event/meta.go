@@ -44,6 +44,7 @@ const (
 	SeesVerbs       = "verbs"
 	SeesAsync       = "async"
 	SeesConnections = "connections"
+	SeesInterrupts  = "interrupts"
 	SeesRxe         = "rxe"
 	SeesMlx5        = "mlx5"
 	SeesHfi1        = "hfi1"
@@ -63,4 +64,16 @@ func Sees(probes []Probe, group string) bool {
 		attached = true
 	}
 	return attached
+}
+
+// CompletionPath names the probed code that writes a driver's completions and makes its retries.
+// It is PathUnseen where the adapter does that, or where the probes are not attached.
+func CompletionPath(probes []Probe, driver string) Path {
+	switch {
+	case driver == "rxe" && Sees(probes, SeesRxe):
+		return PathRxe
+	case (driver == "hfi1" || driver == "qib") && Sees(probes, SeesRdmavt):
+		return PathRdmavt
+	}
+	return PathUnseen
 }

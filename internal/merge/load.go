@@ -53,6 +53,13 @@ func LoadTraces(sources []source.Trace, options stall.Options) (*Job, error) {
 	return job, nil
 }
 
+// Single makes a job of one summary that is in memory, and so cannot be read again.
+func Single(summary *stall.Summary) *Job {
+	job := &Job{Hosts: []*Host{{Summary: summary}}}
+	job.join()
+	return job
+}
+
 func summarizeAll(sources []source.Trace, options stall.Options) ([]*stall.Summary, []error) {
 	summaries, errs := make([]*stall.Summary, len(sources)), make([]error, len(sources))
 	slots := make(chan struct{}, min(runtime.GOMAXPROCS(0), maxWorkers))

@@ -82,6 +82,9 @@ func (s *Summarizer) addExit(time int64, e *event.Exit) {
 		s.describeOngoing(t, time)
 		s.closeStall(t)
 	}
+	if t := s.threads[e.TID]; t != nil && t.last != nil {
+		t.last.endedByExit(time)
+	}
 	delete(s.threads, e.TID)
 	if process := s.summary.Processes[e.PID]; process != nil && e.TID == e.PID {
 		process.Exited, process.Signal = time, e.Signal

@@ -3,6 +3,7 @@ package stall
 import (
 	"encoding/json"
 	"slices"
+	"time"
 
 	"github.com/rdmatrace/rdmatrace/internal/event"
 	"github.com/rdmatrace/rdmatrace/trace"
@@ -115,7 +116,8 @@ func (s *Summarizer) addWait(time int64, e *event.Wait) {
 		s.stagesOf(e.Channel).recordWait(e)
 	}
 	// A wait that was announced as overdue is never shorter than the recorder's threshold.
-	if e.Duration < min(s.threshold, s.summary.Meta.Stall) {
+	// After a loss, a short one shows that the end of the thread's stall went missing.
+	if e.Duration < min(s.threshold, s.summary.Meta.Stall) && len(s.summary.Losses) == 0 {
 		return
 	}
 	t := s.thread(e.TID)
@@ -191,6 +193,14 @@ func (s *Summarizer) discardOpen(t *thread) {
 	t.last = nil
 }
 
+// endedByExit marks a wait as a hang if the thread gave it up only to exit, as it does on Ctrl-C.
+func (w *Stall) endedByExit(exit int64) {
+	const cleanUpTime = int64(2 * time.Second)
+	if w.Flags&event.WaitAbandoned != 0 && exit-w.End < cleanUpTime {
+		w.Ongoing = true
+	}
+}
+
 func (s *Summarizer) describeOngoing(t *thread, now int64) {
 	t.open.End = max(t.open.End, now)
 	s.describe(t, t.open)
@@ -250,14 +260,14 @@ func (s *Summarizer) addEvidence(e *trace.Event) {
 	}
 }
 
-// stallAt finds a thread's stall for evidence that may have been written late.
+// stallAt finds a thread's stall for evidence that may have been written late: symbols take time to read.
 func (s *Summarizer) stallAt(tid, time int64) *Stall {
-	t := s.thread(tid)
-	if t.open != nil && t.open.Start <= time {
-		return t.open
-	}
-	if t.last != nil && t.last.Touches(Span{time, time}) {
-		return t.last
+	const lookBack = 4096
+	stalls := s.summary.Stalls
+	for _, w := range slices.Backward(stalls[max(0, len(stalls)-lookBack):]) {
+		if w.TID == tid && w.Start <= time && (w.Ongoing || time <= w.End) {
+			return w
+		}
 	}
 	return nil
 }

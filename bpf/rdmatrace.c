@@ -1,0 +1,16 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// One object holds every kernel probe, so that they share tables. tracer/internal/probes loads
+// each program by itself: one that a kernel refuses takes no other with it.
+#include "state.h"
+
+#include "objects.c"
+#include "waits.c"
+#include "scheduler.c"
+#include "verbs.c"
+#include "irq.c"
+#include "rxe.c"
+#include "rdmavt.c"
+#include "mlx5.c"
+#include "inspect.c"
+
+char licence[] SEC("license") = "Dual BSD/GPL";

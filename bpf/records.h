@@ -1,0 +1,178 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// What the probes write to the ring buffers. bpf2go derives the Go twins. Records hold kernel
+// addresses as keys; the decoder replaces those with small numbers before anything is stored.
+// Enumerations have the values of their namesakes in internal/event.
+#pragma once
+
+#include "kernel.h"
+
+enum record_type {
+	RECORD_THREAD = 1,
+	RECORD_EXIT,
+	RECORD_CQ,
+	RECORD_QP,
+	RECORD_MODIFY,
+	RECORD_CQ_DESTROY,
+	RECORD_QP_DESTROY,
+	RECORD_WAIT,
+	RECORD_WAITING,
+	RECORD_NOTIFY,
+	RECORD_COMPLETION,
+	RECORD_CQ_STATE,
+	RECORD_OFF_CPU,
+	RECORD_TRANSPORT,
+	RECORD_MARK,
+	RECORD_ASYNC,
+};
+
+enum verb {
+	VERB_GET_CQ_EVENT = 1,
+	VERB_POLL,
+	VERB_EPOLL,
+	VERB_GET_CM_EVENT,
+	VERB_REG_MR,
+	VERB_DEREG_MR,
+	VERB_CREATE_CQ,
+	VERB_DESTROY_CQ,
+	VERB_CREATE_QP,
+	VERB_MODIFY_QP,
+	VERB_DESTROY_QP,
+};
+enum wait_flag { WAIT_BEFORE_ATTACH = 1, WAIT_ABANDONED = 2 };
+enum delivery_path { PATH_RXE = 1, PATH_MLX5, PATH_HFI1, PATH_RDMAVT };
+enum arming { NOT_ARMED, ARMED_SOLICITED, ARMED_NEXT };
+enum off_reason { OFF_CPU_TAKEN = 1, OFF_THROTTLED, OFF_STOPPED };
+enum stream { STREAM_REQUEST = 1, STREAM_ACK };
+enum step {
+	STEP_RNR_RECEIVED = 1,
+	STEP_RESENT,
+	STEP_TIMED_OUT,
+	STEP_SEQ_NAK_RECEIVED,
+	STEP_RECOVERED,
+	STEP_RNR_SENT,
+	STEP_SEQ_NAK_SENT,
+	STEP_DUPLICATE,
+	STEP_SENT,
+};
+
+struct header {
+	u64 time;
+	u32 type;
+	u32 tid;
+};
+
+struct thread_record {
+	struct header header;
+	u32 pid;
+	u32 signal;
+	u8 comm[16];
+};
+
+struct cq_record {
+	struct header header;
+	u64 cq, channel, handle;
+	u32 device, pid, size, pad;
+};
+
+struct qp_record {
+	struct header header;
+	u64 qp, send_cq, recv_cq, handle;
+	u32 device, qpn, pid, type, srq, existing;
+};
+
+// attr is the start of a struct ib_qp_attr, which the decoder picks apart.
+struct modify_record {
+	struct header header;
+	u32 device, qpn, mask, pad;
+	u8 attr[256];
+};
+
+struct destroy_record {
+	struct header header;
+	u64 cq, handle;
+	u32 device, qpn, pid, completion_events_read, async_events_read, pad;
+};
+
+// Times in the records below are absolute, and 0 where the step was not seen.
+struct wait_record {
+	struct header header;
+	u64 start, notified, woken, ran;
+	u64 channel, cq, size;
+	u16 verb, flags;
+	u32 errno;
+};
+
+struct notify_record {
+	struct header header;
+	u64 cq;
+	u64 origin, irq_thread, queued, deferred;
+	u32 irq;
+	u16 path, pad;
+	u32 cpu, origin_cpu;
+};
+
+struct completion_record {
+	struct header header;
+	u64 cq;
+	u32 qpn, opcode, status, bytes;
+};
+
+struct cq_state_record {
+	struct header header;
+	u64 cq, completed, notified;
+	u32 queued;
+	u16 armed, undelivered;
+};
+
+struct off_cpu_record {
+	struct header header;
+	u64 since;
+	u32 reason, cpu, holder_tid, holder_policy;
+	u8 holder_comm[16];
+};
+
+// An RNR step carries the timer's code from rxe, and its length from rdmavt.
+struct transport_record {
+	struct header header;
+	u64 sent;
+	u32 device, qpn, step, count;
+	s32 psn, rnr_code;
+	u64 backoff_us;
+};
+
+struct mark_record {
+	struct header header;
+	u32 device, qpn, psn;
+	u16 stream, arrived;
+};
+
+struct async_record {
+	struct header header;
+	u64 cq;
+	u32 code, device, port, qpn;
+};
+
+// What the iterator over open files writes.
+struct device_file {
+	u64 private_data;
+	u32 pid, rdev;
+};
+
+// bpf2go sees only the types that a global refers to.
+#define EXPORT_TYPE(kind, name) const kind name *const exported_##name __attribute__((unused))
+EXPORT_TYPE(enum, record_type);
+EXPORT_TYPE(struct, header);
+EXPORT_TYPE(struct, thread_record);
+EXPORT_TYPE(struct, cq_record);
+EXPORT_TYPE(struct, qp_record);
+EXPORT_TYPE(struct, modify_record);
+EXPORT_TYPE(struct, destroy_record);
+EXPORT_TYPE(struct, wait_record);
+EXPORT_TYPE(struct, notify_record);
+EXPORT_TYPE(struct, completion_record);
+EXPORT_TYPE(struct, cq_state_record);
+EXPORT_TYPE(struct, off_cpu_record);
+EXPORT_TYPE(struct, transport_record);
+EXPORT_TYPE(struct, mark_record);
+EXPORT_TYPE(struct, async_record);
+EXPORT_TYPE(struct, device_file);

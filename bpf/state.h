@@ -1,0 +1,169 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// The tables that the probes share, and the way out to user space.
+#pragma once
+
+#include "kernel.h"
+#include "layout.h"
+#include "records.h"
+
+#define MILLISECOND 1000000ULL
+
+struct settings {
+	u64 stall;
+	u64 ring_mask;
+};
+
+const volatile struct settings settings;
+
+// Set only once every probe is attached, so that no object is seen by half of them.
+u32 trace_all;
+
+struct losses {
+	u64 ring_full, table_full;
+};
+
+struct losses losses;
+
+// A thread of a process that uses RDMA, and the wait that it is in.
+struct thread {
+	struct task_struct *task;
+	// verb is 0 outside a wait. in_call is set while a probed function runs; a wait without it is
+	// a sleep in poll or epoll, or a read that a signal interrupted or that began before we attached.
+	u8 verb, in_call, flags;
+	u8 asleep, stopped, introduced, announced;
+	// polls: it has slept in poll or epoll on channel. polled: the wait for its next read is already counted.
+	u8 polls, polled, slept_before_attach;
+	u64 start, size;
+	u64 channel, cq;
+	u64 slept, notified, woken, ran;
+	// held is since when it has been kept from running, or 0.
+	u64 held;
+	// The watchdog's own notes: the last sleep that it looked into, and when it last saw who has the CPU.
+	u64 examined, holder_seen;
+};
+
+// A user CQ, and how far its next event has come.
+struct cq {
+	u64 ib_cq, channel;
+	u64 completed, notified;
+	u64 origin, irq_thread, queued, deferred;
+	u32 irq, origin_cpu;
+	u32 path, pid;
+};
+
+// thinning keeps a storm of NAKs from filling the trace.
+struct thinning {
+	u64 last;
+	u32 run, skipped;
+};
+
+struct qp {
+	u32 device, qpn;
+	u64 sent;
+	u32 highest_psn, last_psn, retry_psn, acked_psn;
+	u8 existing, has_sent, has_acked, retrying, nak_pending;
+	u8 requests_marked, acks_sent_marked, acks_received_marked;
+	struct thinning sender, receiver;
+};
+
+// What this CPU is in the middle of. Hooks that nest on one CPU are joined through it.
+struct cpu {
+	u64 notified, cq, channel;
+	u64 irq_time, tasklet_time;
+	u32 irq, in_hfi1_irq;
+	u32 notified_pid;
+};
+
+#define TABLE(name, map_type, entries, key_type, value_type) \
+	struct {                                             \
+		__uint(type, map_type);                      \
+		__uint(max_entries, entries);                \
+		__uint(key_size, sizeof(key_type));          \
+		__uint(value_size, sizeof(value_type));      \
+	} name SEC(".maps")
+
+TABLE(threads, MAP_HASH, 16384, u32, struct thread);
+// CQs are keyed by their ib_uobject, and QPs by their ib_qp.
+TABLE(cqs, MAP_HASH, 16384, u64, struct cq);
+TABLE(qps, MAP_HASH, 65536, u64, struct qp);
+TABLE(cpus, MAP_PERCPU_ARRAY, 1, u32, struct cpu);
+
+// traced has a byte for every possible pid: the scheduler's hooks run for all processes, and this
+// is the cheapest test there is. User space maps it, since a map system call would make kprobes miss.
+enum { FOLLOWED = 1, USES_RDMA = 2, PIDS_PER_PAGE = 4096 };
+struct {
+	__uint(type, MAP_ARRAY);
+	__uint(map_flags, MAP_MMAPABLE);
+	__uint(max_entries, 1024);
+	__uint(key_size, sizeof(u32));
+	__uint(value_size, PIDS_PER_PAGE);
+} traced SEC(".maps");
+
+// A ring buffer's lock is contended beyond a few producers, so large hosts get several rings.
+struct ring {
+	__uint(type, MAP_RINGBUF);
+	__uint(max_entries, 4096);
+};
+struct {
+	__uint(type, MAP_ARRAY_OF_MAPS);
+	__uint(max_entries, 32);
+	__type(key, u32);
+	__array(values, struct ring);
+} rings SEC(".maps");
+
+static __always_inline u8 *traced_byte(u32 pid)
+{
+	u32 page = pid / PIDS_PER_PAGE;
+	u8 *bytes = bpf_map_lookup_elem(&traced, &page);
+
+	return bytes ? bytes + pid % PIDS_PER_PAGE : 0;
+}
+
+static __always_inline bool uses_rdma(u32 pid)
+{
+	u8 *state = traced_byte(pid);
+
+	return state && *state & USES_RDMA;
+}
+
+// enrol is for a process that has just used RDMA. It reports whether that process is traced.
+static __always_inline bool enrol(u32 pid)
+{
+	u8 *state = traced_byte(pid);
+
+	if (!state || !pid || !(*state || trace_all))
+		return false;
+	if (!(*state & USES_RDMA))
+		*state = FOLLOWED | USES_RDMA;
+	return true;
+}
+
+static __always_inline struct cpu *this_cpu(void)
+{
+	u32 zero = 0;
+
+	return bpf_map_lookup_elem(&cpus, &zero);
+}
+
+// emit never wakes the reader, which comes by on a timer.
+static __always_inline bool emit(void *record, u64 size)
+{
+	u32 shard = settings.ring_mask ? bpf_get_smp_processor_id() & settings.ring_mask : 0;
+	void *ring = bpf_map_lookup_elem(&rings, &shard);
+
+	if (ring && !bpf_ringbuf_output(ring, record, size, RING_NO_WAKEUP))
+		return true;
+	__sync_fetch_and_add(&losses.ring_full, 1);
+	return false;
+}
+
+#define EMIT(record) emit(&(record), sizeof(record))
+
+static __always_inline void *insert(void *table, void *key, void *value)
+{
+	if (bpf_map_update_elem(table, key, value, UPDATE_ANY)) {
+		__sync_fetch_and_add(&losses.table_full, 1);
+		return 0;
+	}
+	return bpf_map_lookup_elem(table, key);
+}

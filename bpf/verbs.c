@@ -1,0 +1,127 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// Control verbs, timed as waits, and the attributes that they give a QP.
+#include "state.h"
+
+static __noinline struct thread *enter_verb(u8 verb)
+{
+	u64 pid_tid = bpf_get_current_pid_tgid();
+	struct thread *thread = current_thread(pid_tid);
+
+	if (!thread)
+		return 0;
+	if (thread->verb && !thread->in_call)
+		abandon_wait(thread, pid_tid);
+	begin_wait(thread, verb, bpf_ktime_get_ns());
+	thread->in_call = true;
+	return thread;
+}
+
+static __always_inline struct thread *thread_in_verb(u32 tid)
+{
+	struct thread *thread = bpf_map_lookup_elem(&threads, &tid);
+
+	return thread && thread->in_call && !on_channel(thread->verb) ? thread : 0;
+}
+
+static __always_inline void leave_verb(int result)
+{
+	u32 tid = bpf_get_current_pid_tgid();
+	struct thread *thread = thread_in_verb(tid);
+
+	if (thread)
+		end_wait(thread, tid, bpf_ktime_get_ns(), 0, result < 0 ? -result : 0);
+}
+
+ON_RETURN(verb_of_1_done, 1)
+{
+	leave_verb(result);
+}
+
+ON_RETURN(verb_of_2_done, 2)
+{
+	leave_verb(result);
+}
+
+ON_RETURN(verb_of_4_done, 4)
+{
+	leave_verb(result);
+}
+
+ON_ENTRY(get_cm_event, 1)
+{
+	enter_verb(VERB_GET_CM_EVENT);
+}
+
+ON_ENTRY(reg_mr, 1)
+{
+	enter_verb(VERB_REG_MR);
+}
+
+// ib_umem_get(device, address, size, access)
+ON_ENTRY(pin_memory, 3)
+{
+	struct thread *thread = thread_in_verb(bpf_get_current_pid_tgid());
+
+	if (thread && thread->verb == VERB_REG_MR)
+		thread->size = arg3;
+}
+
+ON_ENTRY(dereg_mr, 2)
+{
+	// Kernel users have no udata, and their task is a bystander.
+	if (arg2)
+		enter_verb(VERB_DEREG_MR);
+}
+
+ON_ENTRY(create_cq, 1)
+{
+	enter_verb(VERB_CREATE_CQ);
+}
+
+ON_ENTRY(create_qp, 1)
+{
+	enter_verb(VERB_CREATE_QP);
+}
+
+ON_ENTRY(destroy_cq, 2)
+{
+	if (arg2)
+		enter_verb(VERB_DESTROY_CQ);
+	forget_cq(arg1);
+}
+
+ON_ENTRY(destroy_qp, 2)
+{
+	if (arg2)
+		enter_verb(VERB_DESTROY_QP);
+	forget_qp(arg1);
+}
+
+// A record is too large for the stack once adopt_qp has had its share, so it is built apart.
+static __noinline void emit_modify(struct qp *qp, u64 attr, u32 mask)
+{
+	struct modify_record record = { { bpf_ktime_get_ns(), RECORD_MODIFY, bpf_get_current_pid_tgid() } };
+
+	record.device = qp->device;
+	record.qpn = qp->qpn;
+	record.mask = mask;
+	bpf_probe_read_kernel(record.attr, layout.qp_attr_size, (void *)attr);
+	EMIT(record);
+}
+
+// _ib_modify_qp(qp, attr, mask, udata). No QP works before it has been through here.
+ON_ENTRY(modify_qp, 3)
+{
+	const u32 attr_send_psn = 1 << 16;
+	struct thread *thread = PEEK(u64, arg1 + layout.qp_uobject) ? enter_verb(VERB_MODIFY_QP) : 0;
+	struct qp *qp = adopt_qp(arg1, false);
+
+	if (!qp)
+		return;
+	if (thread)
+		thread->size = qp->qpn;
+	// A QP that is reset and connected again starts a new sequence.
+	if (arg3 & attr_send_psn)
+		qp->has_sent = qp->retrying = qp->nak_pending = false;
+	emit_modify(qp, arg2, arg3);
+}

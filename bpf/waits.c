@@ -1,0 +1,200 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// Waits on a completion channel, and the completion events that end them. The stages of a wait are
+// joined here, so that each wait costs one record.
+#include "state.h"
+
+// A thread that leaves poll and is back on its channel within this time never stopped waiting.
+#define REJOIN_TIME (5 * MILLISECOND)
+
+static __always_inline bool on_channel(u8 verb)
+{
+	return verb >= VERB_GET_CQ_EVENT && verb <= VERB_EPOLL;
+}
+
+static __always_inline void begin_wait(struct thread *thread, u8 verb, u64 start)
+{
+	thread->start = start;
+	thread->notified = thread->woken = thread->ran = thread->held = thread->size = thread->cq = 0;
+	thread->flags = thread->announced = 0;
+	thread->verb = verb;
+}
+
+// last_waiting is the latest time at which a thread outside any probed call was known to be waiting.
+static __always_inline u64 last_waiting(struct thread *thread)
+{
+	return thread->ran ?: thread->woken ?: thread->start;
+}
+
+static __always_inline void describe_wait(struct wait_record *record, struct thread *thread)
+{
+	record->start = thread->start;
+	record->verb = thread->verb;
+	record->flags |= thread->flags;
+	record->size = thread->size;
+	if (on_channel(thread->verb))
+		record->channel = thread->channel;
+}
+
+static __noinline void end_wait(struct thread *thread, u32 tid, u64 end, u16 flags, u32 errno)
+{
+	struct wait_record record = { { end, RECORD_WAIT, tid }, .flags = flags, .errno = errno };
+
+	describe_wait(&record, thread);
+	if (thread->notified) {
+		record.cq = thread->cq;
+		record.notified = thread->notified;
+		record.woken = thread->woken;
+		// A thread that was woken just as it lay down never left its CPU.
+		record.ran = thread->ran ?: thread->woken;
+	}
+	thread->verb = thread->in_call = 0;
+	EMIT(record);
+}
+
+static __always_inline void abandon_wait(struct thread *thread, u32 tid)
+{
+	end_wait(thread, tid, last_waiting(thread), WAIT_ABANDONED, 0);
+}
+
+// announce_wait reports a wait that has passed the threshold, once.
+static __always_inline bool announce_wait(struct thread *thread, u32 tid, u64 now)
+{
+	struct wait_record record = { { now, RECORD_WAITING, tid } };
+
+	describe_wait(&record, thread);
+	if (!record.verb || (s64)(now - record.start) < (s64)settings.stall)
+		return false;
+	if (!thread->announced)
+		thread->announced = EMIT(record);
+	return true;
+}
+
+// sleeps_in_epoll reports whether task is asleep on the epoll instance that a wait queue entry belongs to.
+static __always_inline bool sleeps_in_epoll(u64 task, u64 entry, int limit)
+{
+	struct eppoll_entry *hook = (void *)(entry - OFFSET(struct eppoll_entry, wait));
+	u64 head = (u64)BPF_CORE_READ(hook, base, ep) + OFFSET(struct eventpoll, wq.head);
+	u64 link = PEEK(u64, head);
+
+	for (int i = 0; i < limit && link && link != head; i++, link = PEEK(u64, link)) {
+		struct wait_queue_entry *sleeper = (void *)(link - OFFSET(struct wait_queue_entry, entry));
+
+		if ((u64)BPF_CORE_READ(sleeper, private) == task)
+			return true;
+	}
+	return false;
+}
+
+// how_task_waits looks for task among the first sleepers of a channel, and gives the call that it
+// sleeps in, or 0. No RDMA function runs when a thread enters epoll_wait: only this shows it. The
+// lists are read without their locks, which at worst misses a sleeper.
+static __always_inline u8 how_task_waits(u64 task, u64 channel, int limit)
+{
+	u64 head = channel + layout.queue_poll_wait + OFFSET(struct wait_queue_head, head);
+	u64 link = PEEK(u64, head);
+
+	for (int i = 0; i < limit && link && link != head; i++, link = PEEK(u64, link)) {
+		u64 entry = link - OFFSET(struct wait_queue_entry, entry);
+		struct poll_wqueues *private = BPF_CORE_READ((struct wait_queue_entry *)entry, private);
+
+		if ((u64)private == task)
+			return VERB_GET_CQ_EVENT;
+		if (private && (u64)BPF_CORE_READ(private, polling_task) == task)
+			return VERB_POLL;
+		if (!private && sleeps_in_epoll(task, entry, 4))
+			return VERB_EPOLL;
+	}
+	return 0;
+}
+
+// ib_uverbs_comp_event_read(file, ...)
+ON_ENTRY(channel_read, 1)
+{
+	u64 pid_tid = bpf_get_current_pid_tgid();
+	struct thread *thread = current_thread(pid_tid);
+	u64 now;
+
+	if (!thread)
+		return;
+	now = bpf_ktime_get_ns();
+	// With in_call still set, the return probe was missed, and that wait's end is unknown.
+	if (thread->in_call)
+		thread->verb = 0;
+	if (thread->verb && now - last_waiting(thread) > REJOIN_TIME)
+		abandon_wait(thread, pid_tid);
+	if (!thread->verb)
+		begin_wait(thread, VERB_GET_CQ_EVENT, now);
+	thread->channel = LOAD(u64, &((struct file *)arg1)->private_data) + layout.channel_file_queue;
+	thread->in_call = true;
+}
+
+ON_RETURN(channel_read_done, 4)
+{
+	u32 tid = bpf_get_current_pid_tgid();
+	struct thread *thread = bpf_map_lookup_elem(&threads, &tid);
+	bool counted;
+
+	if (!thread || !thread->in_call)
+		return;
+	counted = thread->polled && !thread->woken;
+	thread->in_call = thread->polled = false;
+	// A signal or a stop ends the read, and it starts again; an empty read leaves a poll loop going.
+	if (result == -ERESTARTSYS || (result == -EAGAIN && thread->verb != VERB_GET_CQ_EVENT))
+		return;
+	if (result == -EAGAIN || counted)
+		thread->verb = 0;
+	else
+		end_wait(thread, tid, bpf_ktime_get_ns(), result < 0 ? WAIT_ABANDONED : 0, result < 0 ? -result : 0);
+}
+
+// note_completion is for drivers that write completions in the kernel. It reports whether this one raises an event.
+static __always_inline bool note_completion(struct cq *cq, struct completion_record *record, u8 armed, bool solicited,
+					    u32 path)
+{
+	u64 now = bpf_ktime_get_ns();
+	bool raises = armed == ARMED_NEXT || (armed == ARMED_SOLICITED && solicited);
+
+	record->header.time = cq->completed = now;
+	record->header.type = RECORD_COMPLETION;
+	EMIT(*record);
+	if (raises || !cq->path) {
+		cq->path = path;
+		cq->origin = raises ? now : 0;
+		cq->irq = cq->irq_thread = cq->queued = cq->deferred = 0;
+		cq->origin_cpu = bpf_get_smp_processor_id();
+	}
+	return raises;
+}
+
+// ib_uverbs_comp_handler(cq, channel)
+ON_ENTRY(completion_event, 1)
+{
+	struct notify_record record = { .cq = LOAD(u64, arg1 + layout.cq_uobject) };
+	struct cq *cq = bpf_map_lookup_elem(&cqs, &record.cq) ?: adopt_cq(record.cq);
+	struct cpu *cpu = this_cpu();
+
+	if (!cq || !cpu)
+		return;
+	record.header.time = bpf_ktime_get_ns();
+	record.header.type = RECORD_NOTIFY;
+	record.cpu = bpf_get_smp_processor_id();
+	record.path = cq->path;
+	if (cq->origin) {
+		record.origin = cq->origin;
+		record.origin_cpu = cq->origin_cpu;
+		record.irq = cq->irq;
+		record.irq_thread = cq->irq_thread;
+		record.queued = cq->queued;
+		record.deferred = cq->path == PATH_MLX5 ? cpu->tasklet_time : cq->deferred;
+	} else if (cq->path != PATH_MLX5 && cq->completed > cq->notified) {
+		// The CQ was armed between our look at it and the driver's.
+		record.origin = cq->completed;
+		record.origin_cpu = record.cpu;
+	}
+	cq->origin = 0;
+	cq->notified = cpu->notified = record.header.time;
+	cpu->cq = record.cq;
+	cpu->channel = cq->channel;
+	cpu->notified_pid = cq->pid;
+	EMIT(record);
+}

@@ -1,0 +1,246 @@
+//go:build linux && (amd64 || arm64)
+
+package decode
+
+import (
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rdmatrace/rdmatrace/internal/event"
+	"github.com/rdmatrace/rdmatrace/tracer/internal/bpfobj"
+)
+
+// Thread is a thread of a process that uses RDMA.
+type Thread struct {
+	TID, PID int64
+	// Overdue is its wait, from when that passes the threshold until it ends.
+	Overdue *Overdue
+
+	// undo restores a QP's state if the modification in progress fails.
+	undo *event.QPAttr
+}
+
+// Overdue is a wait that has passed the threshold.
+type Overdue struct {
+	Start   int64
+	Verb    event.Verb
+	Channel *Channel
+	// NextLook is for whoever inspects it.
+	NextLook int64
+
+	reported map[*CQ]cqCondition
+}
+
+// Channel is a completion channel.
+type Channel struct {
+	Address uint64
+	CQs     []*CQ
+
+	number, pid int64
+}
+
+// CQ is a completion queue.
+type CQ struct {
+	// Address is its ib_uobject's.
+	Address uint64
+	Device  int64
+
+	number  int64
+	channel *Channel
+	// lastSuccess is the last QP seen to complete work here, which saves a look-up for most completions.
+	lastSuccess int64
+}
+
+// QPKey identifies a QP.
+type QPKey struct{ Device, QPN int64 }
+
+type qp struct {
+	state     event.QPState
+	succeeded bool
+}
+
+// Object is a CQ or a QP, as its owner knows it.
+type Object struct {
+	Time, PID, Device int64
+	// Handle is the address of the owner's ibv_cq or ibv_qp.
+	Handle uint64
+	// CQ is 0 for a QP.
+	CQ, QPN int64
+}
+
+// Destroyed is an object that a thread has asked the kernel to destroy.
+type Destroyed struct {
+	Object
+	TID                                   int64
+	CompletionEventsRead, AsyncEventsRead int64
+}
+
+// Channels lists the completion channels of a process.
+func (d *Decoder) Channels(pid int64) []*Channel { return d.channelsOf[pid] }
+
+func (d *Decoder) thread(r *bpfobj.ProbesThreadRecord) {
+	tid, pid := int64(r.Header.Tid), int64(r.Pid)
+	d.IntroduceProcess(int64(r.Header.Time), pid)
+	if d.Threads[tid] == nil {
+		d.Threads[tid] = &Thread{TID: tid, PID: pid}
+	}
+	putText(d, &r.Header, event.Thread{TID: tid, PID: pid}, unix.ByteSliceToString(r.Comm[:]))
+}
+
+// IntroduceProcess announces a process, unless that has been done.
+func (d *Decoder) IntroduceProcess(time, pid int64) {
+	if !d.processes[pid] {
+		d.processes[pid] = true
+		*d.next() = event.NewText(time, event.Process{PID: pid}, d.listener.ProcessFound(pid))
+	}
+}
+
+func (d *Decoder) exit(r *bpfobj.ProbesThreadRecord) {
+	tid, pid := int64(r.Header.Tid), int64(r.Pid)
+	delete(d.Threads, tid)
+	if tid == pid {
+		delete(d.processes, pid)
+	}
+	put(d, &r.Header, event.Exit{TID: tid, PID: pid, Signal: int64(r.Signal)})
+}
+
+func (d *Decoder) createCQ(r *bpfobj.ProbesCqRecord) {
+	d.dropCQ(&r.Header, r.Cq)
+	pid := int64(r.Pid)
+	d.IntroduceProcess(int64(r.Header.Time), pid)
+	cq := &CQ{Address: r.Cq, Device: int64(r.Device), number: d.cqNumbers.take()}
+	d.cqs[r.Cq] = cq
+	body := event.CQ{CQ: cq.number, Device: cq.Device, PID: pid, Size: int64(r.Size)}
+	if r.Channel != 0 {
+		cq.channel = d.channel(r.Channel)
+		cq.channel.CQs = append(cq.channel.CQs, cq)
+		if len(cq.channel.CQs) == 1 {
+			cq.channel.pid = pid
+			d.channelsOf[pid] = append(d.channelsOf[pid], cq.channel)
+		}
+		body.Channel = cq.channel.number
+	}
+	put(d, &r.Header, body)
+	d.listener.Created(Object{Time: int64(r.Header.Time), PID: pid, Device: cq.Device, Handle: r.Handle, CQ: cq.number})
+}
+
+func (d *Decoder) channel(address uint64) *Channel {
+	channel := d.channels[address]
+	if channel == nil {
+		d.lastChannel++
+		channel = &Channel{Address: address, number: d.lastChannel}
+		d.channels[address] = channel
+	}
+	return channel
+}
+
+func (d *Decoder) cqNumber(address uint64) int64 {
+	if cq := d.cqs[address]; cq != nil {
+		return cq.number
+	}
+	return 0
+}
+
+func (d *Decoder) dropCQ(header *bpfobj.ProbesHeader, address uint64) {
+	cq := d.cqs[address]
+	if cq == nil {
+		return
+	}
+	put(d, header, event.CQDestroy{CQ: cq.number})
+	delete(d.cqs, address)
+	d.cqNumbers.release(cq.number)
+	channel := cq.channel
+	if channel == nil {
+		return
+	}
+	channel.CQs = slices.DeleteFunc(channel.CQs, func(other *CQ) bool { return other == cq })
+	if len(channel.CQs) > 0 {
+		return
+	}
+	delete(d.channels, channel.Address)
+	d.channelsOf[channel.pid] = slices.DeleteFunc(d.channelsOf[channel.pid], func(other *Channel) bool { return other == channel })
+	if len(d.channelsOf[channel.pid]) == 0 {
+		delete(d.channelsOf, channel.pid)
+	}
+}
+
+func (d *Decoder) createQP(r *bpfobj.ProbesQpRecord) {
+	time, pid, key := int64(r.Header.Time), int64(r.Pid), QPKey{int64(r.Device), int64(r.Qpn)}
+	d.IntroduceProcess(time, pid)
+	d.qps[key] = &qp{}
+	if cq := d.cqs[r.SendCq]; cq != nil {
+		cq.lastSuccess = 0
+	}
+	put(d, &r.Header, event.QP{
+		Device: key.Device, QPN: key.QPN, PID: pid, Type: event.QPType(r.Type),
+		SendCQ: d.cqNumber(r.SendCq), RecvCQ: d.cqNumber(r.RecvCq), SRQ: int64(r.Srq), Existing: int64(r.Existing),
+	})
+	if r.Existing != 0 {
+		if attr, gid := d.listener.ExistingAttributes(key.Device, r.Qp); attr.Mask != 0 {
+			attr.Device, attr.QPN, attr.Observed = key.Device, key.QPN, 1
+			putText(d, &r.Header, attr, gid)
+		}
+	}
+	d.listener.Created(Object{Time: time, PID: pid, Device: key.Device, Handle: r.Handle, QPN: key.QPN})
+}
+
+func (d *Decoder) modify(r *bpfobj.ProbesModifyRecord) {
+	attr, gid := d.attributes.Decode(r.Attr[:], int64(r.Mask))
+	attr.Device, attr.QPN = int64(r.Device), int64(r.Qpn)
+	putText(d, &r.Header, attr, gid)
+	modified := d.qps[QPKey{attr.Device, attr.QPN}]
+	if modified == nil || attr.Mask&event.AttrState == 0 {
+		return
+	}
+	if thread := d.Threads[int64(r.Header.Tid)]; thread != nil {
+		thread.undo = &event.QPAttr{Device: attr.Device, QPN: attr.QPN, Mask: event.AttrState, State: modified.state}
+	}
+	modified.state = attr.State
+}
+
+// finishModify takes back a change of state that the kernel refused.
+func (d *Decoder) finishModify(r *bpfobj.ProbesWaitRecord) {
+	thread := d.Threads[int64(r.Header.Tid)]
+	if thread == nil || thread.undo == nil {
+		return
+	}
+	if modified := d.qps[QPKey{thread.undo.Device, thread.undo.QPN}]; modified != nil && r.Errno != 0 {
+		modified.state = thread.undo.State
+		put(d, &r.Header, *thread.undo)
+	}
+	thread.undo = nil
+}
+
+func (d *Decoder) destroy(r *bpfobj.ProbesDestroyRecord) {
+	object := Object{Time: int64(r.Header.Time), PID: int64(r.Pid), Handle: r.Handle}
+	if r.Cq != 0 {
+		object.CQ = d.cqNumber(r.Cq)
+		d.dropCQ(&r.Header, r.Cq)
+	} else {
+		object.Device, object.QPN = int64(r.Device), int64(r.Qpn)
+		delete(d.qps, QPKey{object.Device, object.QPN})
+		put(d, &r.Header, event.QPDestroy{Device: object.Device, QPN: object.QPN})
+	}
+	d.listener.Destroyed(Destroyed{object, int64(r.Header.Tid), int64(r.CompletionEventsRead), int64(r.AsyncEventsRead)})
+}
+
+// numbers hands out small numbers from 1. One is used again only long after its release, so that
+// events which arrive late do not land on its next owner.
+type numbers struct {
+	highest int64
+	free    []int64
+}
+
+func (n *numbers) take() int64 {
+	const resting = 1024
+	if len(n.free) < resting {
+		n.highest++
+		return n.highest
+	}
+	number := n.free[0]
+	n.free = n.free[1:]
+	return number
+}
+
+func (n *numbers) release(number int64) { n.free = append(n.free, number) }

@@ -1,0 +1,151 @@
+package output
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+
+	"github.com/rdmatrace/rdmatrace/internal/event"
+	"github.com/rdmatrace/rdmatrace/trace"
+)
+
+const (
+	// largestEvent is more than any event takes in a frame, apart from its text.
+	largestEvent = 10 * (trace.MaxArgs + 2)
+	// closingRoom is kept free for the last note and the frame that ends a trace.
+	closingRoom = 2048
+)
+
+// File writes a recording. Once it is full or has failed, it only counts what it is given.
+type File struct {
+	Header trace.Header
+	// Notable, if set, is shown every event that a diagnosis may depend on.
+	Notable func(*trace.Event)
+
+	disk   *disk
+	writer *trace.Writer
+	judge  *Judge
+	gate   *Gate
+	gated  bool
+
+	maxSize int64
+	// unflushed bounds what the events since the last frame will add to the file.
+	unflushed int64
+	full      bool
+	fullAt    int64
+	unwritten int64
+	err       error
+}
+
+// NewFile writes the header. A maxSize of 0 is no limit.
+func NewFile(out io.Writer, meta event.Meta, maxSize int64) (*File, error) {
+	encoded, err := json.Marshal(meta)
+	if err != nil {
+		return nil, fmt.Errorf("encode the trace's header: %w", err)
+	}
+	f := &File{
+		Header: trace.Header{Kinds: event.Schemas(), Meta: encoded},
+		disk:   &disk{out: out}, judge: NewJudge(meta.Stall), gated: meta.StallsOnly, maxSize: maxSize,
+	}
+	f.gate = NewGate(meta, f.write)
+	if f.writer, err = trace.NewWriter(f.disk, f.Header); err != nil {
+		return nil, err
+	}
+	// Only now, so that a file which cannot take even its header fails before anything is recorded.
+	f.disk.writeInBackground()
+	return f, nil
+}
+
+// Add takes the next event.
+func (f *File) Add(e *trace.Event) {
+	importance := f.judge.Weigh(e)
+	if importance != Routine && f.Notable != nil {
+		f.Notable(e)
+	}
+	if f.gated {
+		f.gate.Add(e, importance)
+		return
+	}
+	if importance != Routine {
+		f.gate.Observe(e)
+	}
+	f.write(e)
+}
+
+func (f *File) write(e *trace.Event) {
+	if f.maxSize > 0 && !f.full && f.err == nil {
+		f.makeRoom(e)
+	}
+	if f.full || f.err != nil {
+		f.unwritten++
+		return
+	}
+	f.err = f.writer.Write(e)
+}
+
+// makeRoom falls back on stalls only at four fifths of the size limit, and stops at the limit.
+func (f *File) makeRoom(e *trace.Event) {
+	need := largestEvent + int64(len(e.Text))
+	if f.writer.Size()+f.unflushed+need+closingRoom > f.maxSize {
+		f.flush()
+	}
+	switch size := f.writer.Size(); {
+	case size+need+2*closingRoom > f.maxSize:
+		f.full, f.fullAt = true, e.Time
+		f.note(e.Time, event.TopicSizeLimitReached, "The trace reached --max-size here, and nothing later was kept.")
+	case !f.gated && size >= f.maxSize/5*4:
+		f.gated = true
+		f.note(e.Time, event.TopicSizeLimit, "The trace neared --max-size, so from there it keeps detail only around stalls.")
+	}
+	f.unflushed += need
+}
+
+func (f *File) note(time int64, topic event.Topic, text string) {
+	note := event.NewText(time, event.Note{Topic: topic}, text)
+	if f.Notable != nil {
+		f.Notable(&note)
+	}
+	f.fail(f.writer.Write(&note))
+}
+
+func (f *File) fail(err error) {
+	if f.err == nil {
+		f.err = err
+	}
+}
+
+func (f *File) flush() {
+	f.unflushed = 0
+	f.fail(f.writer.Flush())
+}
+
+// Flush hands what it has to the disk. Every event up to now has been added.
+func (f *File) Flush(now int64) {
+	if f.gated {
+		f.fail(f.gate.Advance(now))
+	}
+	f.flush()
+}
+
+// Close ends the trace. Its error says how much is missing, if the output failed.
+func (f *File) Close(now int64) error {
+	if f.gated {
+		f.fail(f.gate.Close(now))
+	}
+	if f.full && f.err == nil {
+		lost := event.New(f.fullAt, event.Lost{Count: f.unwritten, Reason: event.LostNotWritten})
+		f.fail(f.writer.Write(&lost))
+	}
+	f.fail(f.writer.Close())
+	f.fail(f.disk.close())
+	if f.err == nil {
+		return nil
+	}
+	var cause *fs.PathError
+	if errors.As(f.err, &cause) {
+		f.err = cause.Err
+	}
+	return fmt.Errorf("the trace could not be written to its end (%w): at least %d events are lost", f.err, max(f.unwritten, 1))
+}

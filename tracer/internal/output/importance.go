@@ -1,0 +1,92 @@
+package output
+
+import (
+	"github.com/rdmatrace/rdmatrace/internal/event"
+	"github.com/rdmatrace/rdmatrace/trace"
+)
+
+// Importance is what an event is worth to a diagnosis.
+type Importance int
+
+// The degrees of importance.
+const (
+	// Routine events only feed histograms and timelines.
+	Routine Importance = iota
+	// Needed events may be evidence.
+	Needed
+	// Trouble is needed, and so is the detail around it.
+	Trouble
+)
+
+// earlyMarks is how many clock marks are needed after each new QP, so that a short connection has some.
+const earlyMarks = 64
+
+// Judge tells which events a diagnosis depends on.
+type Judge struct {
+	stall int64
+	// The time of each CQ's last completion and last event, by its number.
+	completions, notifies []int64
+	marksLeft             int
+}
+
+// NewJudge makes a Judge for a stall threshold.
+func NewJudge(stall int64) *Judge { return &Judge{stall: stall} }
+
+// Weigh must see every event, in order.
+func (j *Judge) Weigh(e *trace.Event) Importance {
+	switch e.Kind {
+	case event.KindWait:
+		wait := event.As[event.Wait](e)
+		return troubleIf(wait.Duration >= j.stall)
+	case event.KindNotify:
+		notify := event.As[event.Notify](e)
+		return neededIf(j.followsPause(&j.notifies, notify.CQ, e.Time) || notify.OriginAge >= j.stall/2)
+	case event.KindCompletion:
+		completion := event.As[event.Completion](e)
+		if j.followsPause(&j.completions, completion.CQ, e.Time) && completion.Status == event.StatusSuccess {
+			return Needed
+		}
+		return troubleIf(completion.Status != event.StatusSuccess)
+	case event.KindCall:
+		return troubleIf(event.As[event.Call](e).Duration >= j.stall)
+	case event.KindMark:
+		j.marksLeft--
+		// The choice depends on the number alone, so both ends keep the same marks.
+		return neededIf(j.marksLeft >= 0 || uint32(event.As[event.Mark](e).Seq)*0x85ebca6b>>26 == 0)
+	case event.KindQP:
+		j.marksLeft = earlyMarks
+		return Needed
+	case event.KindTransport:
+		if step := event.As[event.Transport](e); step.Step == event.StepTimedOut || step.Backoff >= j.stall/2 {
+			return Trouble
+		}
+		return Needed
+	case event.KindWaiting, event.KindAsync, event.KindCounter:
+		return Trouble
+	default:
+		return Needed
+	}
+}
+
+func (j *Judge) followsPause(times *[]int64, cq, now int64) bool {
+	for int64(len(*times)) <= cq {
+		*times = append(*times, 0)
+	}
+	last := (*times)[cq]
+	(*times)[cq] = now
+	return now-last >= j.stall/2
+}
+
+func troubleIf(condition bool) Importance {
+	if condition {
+		return Trouble
+	}
+	return Routine
+}
+
+func neededIf(condition bool) Importance {
+	if condition {
+		return Needed
+	}
+	return Routine
+}

@@ -1,0 +1,172 @@
+//go:build linux && (amd64 || arm64)
+
+package probes
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/link"
+
+	"github.com/rdmatrace/rdmatrace/internal/event"
+	"github.com/rdmatrace/rdmatrace/tracer/internal/bpfobj"
+)
+
+// The bits of a process's byte in the table of traced processes.
+const (
+	followed = 1
+	usesRDMA = 2
+)
+
+func (s *Set) loadInspectors() error {
+	for _, name := range []string{
+		bpfobj.ProbesProgOwnPid, bpfobj.ProbesProgInspectThread, bpfobj.ProbesProgMatchChannel,
+		bpfobj.ProbesProgInspectCq, bpfobj.ProbesProgPeek, bpfobj.ProbesProgAdoptObject,
+		bpfobj.ProbesProgListDeviceFiles, bpfobj.ProbesProgAdoptThreads,
+	} {
+		if _, err := s.load(name, ""); err != nil {
+			return fmt.Errorf("this kernel cannot run the probes, which need 5.10 or later: %w", err)
+		}
+	}
+	pid, err := s.run(bpfobj.ProbesProgOwnPid)
+	if err != nil {
+		return fmt.Errorf("this kernel cannot run the probes, which need 5.10 or later: %w", err)
+	}
+	if int(pid) != os.Getpid() {
+		return errors.New("rdmatrace is in a pid namespace of its own; run it on the host, " +
+			"or in a container that shares the host's pids (the program may be in any)")
+	}
+	return nil
+}
+
+func (s *Set) run(name string, args ...uint64) (uint32, error) {
+	// The kernel wants no fewer arguments than a program reads.
+	var context [3 * 8]byte
+	for i, arg := range args {
+		binary.NativeEndian.PutUint64(context[8*i:], arg)
+	}
+	return s.programs[name+"@"].Run(&ebpf.RunOptions{Context: context[:]})
+}
+
+// Traced is the table with a byte for each pid, which is not 0 if that process is traced.
+func (s *Set) Traced() *ebpf.Map { return s.tables.Maps[bpfobj.ProbesMapTraced] }
+
+func (s *Set) state(pid int) byte {
+	var state [1]byte
+	// A pid outside the table reads as untraced.
+	_, _ = s.traced.ReadAt(state[:], int64(pid))
+	return state[0]
+}
+
+// Follow traces a process, and every process that it starts from now on.
+func (s *Set) Follow(pid int) error { return s.mark(pid, followed) }
+
+// FollowAll traces every process.
+func (s *Set) FollowAll() error {
+	s.all.Store(true)
+	return s.tables.Variables["trace_all"].Set(uint32(1))
+}
+
+// Enrol says that a traced process uses RDMA, so that its threads are watched.
+func (s *Set) Enrol(pid int) error { return s.mark(pid, followed|usesRDMA) }
+
+func (s *Set) mark(pid int, bits byte) error {
+	if _, err := s.traced.WriteAt([]byte{s.state(pid) | bits}, int64(pid)); err != nil {
+		return fmt.Errorf("%d is not a pid: %w", pid, err)
+	}
+	return nil
+}
+
+// Follows reports whether a process is traced.
+func (s *Set) Follows(pid int) bool { return pid > 0 && (s.all.Load() || s.state(pid) != 0) }
+
+// InspectThread makes the probes report a thread's wait, if it is overdue.
+func (s *Set) InspectThread(tid int64) (bpfobj.ProbesThreadStatus, error) {
+	status, err := s.run(bpfobj.ProbesProgInspectThread, uint64(tid))
+	return bpfobj.ProbesThreadStatus(status), err
+}
+
+// MatchChannel reports whether a thread is asleep on a channel. If it is, its wait has been begun.
+func (s *Set) MatchChannel(tid int64, channel uint64) (bool, error) {
+	matched, err := s.run(bpfobj.ProbesProgMatchChannel, uint64(tid), channel)
+	return matched != 0, err
+}
+
+// InspectCQ makes the probes report what a CQ holds while a thread waits for it.
+func (s *Set) InspectCQ(tid int64, cq uint64, path event.Path) error {
+	_, err := s.run(bpfobj.ProbesProgInspectCq, uint64(tid), cq, uint64(path))
+	return err
+}
+
+// AdoptObject starts to trace a uobject, if it is a CQ or a QP.
+func (s *Set) AdoptObject(uobject uint64) error {
+	_, err := s.run(bpfobj.ProbesProgAdoptObject, uobject)
+	return err
+}
+
+// Peek copies up to a page of kernel memory.
+func (s *Set) Peek(address uint64, size uint32) ([]byte, error) {
+	var page [4096]byte
+	size = min(size, uint32(len(page)))
+	failed, err := s.run(bpfobj.ProbesProgPeek, address, uint64(size))
+	if err != nil {
+		return nil, err
+	}
+	if failed != 0 {
+		return nil, errors.New("the kernel object is gone")
+	}
+	return page[:size], s.tables.Variables["peeked"].Get(page[:])
+}
+
+// DeviceFiles lists the character devices that traced processes have open.
+func (s *Set) DeviceFiles() ([]bpfobj.ProbesDeviceFile, error) {
+	data, err := s.iterate(bpfobj.ProbesProgListDeviceFiles)
+	if err != nil {
+		return nil, err
+	}
+	files := make([]bpfobj.ProbesDeviceFile, len(data)/binary.Size(bpfobj.ProbesDeviceFile{}))
+	_, err = binary.Decode(data, binary.NativeEndian, files)
+	return files, err
+}
+
+// AdoptThreads starts to watch every thread of the enrolled processes.
+func (s *Set) AdoptThreads() error {
+	_, err := s.iterate(bpfobj.ProbesProgAdoptThreads)
+	return err
+}
+
+func (s *Set) iterate(name string) ([]byte, error) {
+	iterator, err := link.AttachIter(link.IterOptions{Program: s.programs[name+"@"]})
+	if err != nil {
+		return nil, err
+	}
+	defer iterator.Close()
+	pass, err := iterator.Open()
+	if err != nil {
+		return nil, err
+	}
+	defer pass.Close()
+	return io.ReadAll(pass)
+}
+
+// Losses counts the records that found a ring or a table full.
+func (s *Set) Losses() (losses bpfobj.ProbesLosses, err error) {
+	err = s.tables.Variables["losses"].Get(&losses)
+	return losses, err
+}
+
+// Skipped counts the runs that the kernel left out because a probe had interrupted itself.
+// Older kernels do not count them.
+func (s *Set) Skipped() uint64 {
+	var skipped uint64
+	for _, program := range s.hot {
+		if stats, err := program.Stats(); err == nil {
+			skipped += stats.RecursionMisses
+		}
+	}
+	return skipped
+}

@@ -1,0 +1,179 @@
+//go:build linux && (amd64 || arm64)
+
+// Package probes loads and attaches the kernel probes, and runs the programs that inspect their tables.
+package probes
+
+import (
+	"errors"
+	"fmt"
+	"math/bits"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/btf"
+	"github.com/cilium/ebpf/link"
+	"github.com/cilium/ebpf/rlimit"
+
+	"github.com/rdmatrace/rdmatrace/internal/event"
+	"github.com/rdmatrace/rdmatrace/tracer/internal/bpfobj"
+	"github.com/rdmatrace/rdmatrace/tracer/internal/layout"
+)
+
+const (
+	cpusPerRing = 4
+	maxRings    = 32
+	ringSize    = 2 << 20
+)
+
+// Options chooses what the probes see.
+type Options struct {
+	Stall          time.Duration
+	NoDriverProbes bool
+}
+
+// Set is the probes of one recording. Nothing is pinned: if the process dies, the kernel detaches them.
+type Set struct {
+	Layout *layout.Layout
+	// Outcomes has an entry for each row of the table that was tried.
+	Outcomes []event.Probe
+	Rings    []*ebpf.Map
+
+	options  Options
+	spec     *ebpf.CollectionSpec
+	types    *btf.Cache
+	tables   *ebpf.Collection
+	traced   *ebpf.Memory
+	all      atomic.Bool
+	programs map[string]*ebpf.Program
+	hot      []*ebpf.Program
+	links    []link.Link
+}
+
+// Load creates the tables and the inspecting programs. Nothing is attached yet.
+func Load(options Options) (_ *Set, err error) {
+	s := &Set{options: options, types: btf.NewCache(), programs: map[string]*ebpf.Program{}}
+	defer func() {
+		if err != nil {
+			s.Close()
+		}
+	}()
+	if s.Layout, err = layout.Load(s.types); err != nil {
+		return nil, err
+	}
+	if s.spec, err = bpfobj.LoadProbes(); err != nil {
+		return nil, fmt.Errorf("read the built-in probes: %w", err)
+	}
+	// Before 5.11, tables count against the locked-memory limit. If it cannot be lifted, creating them says so.
+	_ = rlimit.RemoveMemlock()
+	if err := s.createTables(); err != nil {
+		return nil, explainTables(err)
+	}
+	if err := s.loadInspectors(); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *Set) createTables() error {
+	cpus, err := ebpf.PossibleCPU()
+	if err != nil {
+		return err
+	}
+	rings := min(1<<bits.Len(uint((cpus-1)/cpusPerRing)), maxRings)
+	settings := bpfobj.ProbesSettings{Stall: uint64(s.options.Stall), RingMask: uint64(rings - 1)}
+	err = errors.Join(s.spec.Variables["settings"].Set(settings), s.spec.Variables["layout"].Set(s.Layout.Probes))
+	if err != nil {
+		return err
+	}
+	ringSpec := s.spec.Maps[bpfobj.ProbesMapRings].InnerMap
+	ringSpec.MaxEntries = ringSize
+	s.tables, err = ebpf.NewCollection(&ebpf.CollectionSpec{Maps: s.spec.Maps, Variables: s.spec.Variables, ByteOrder: s.spec.ByteOrder})
+	if err != nil {
+		return err
+	}
+	for range rings {
+		ring, err := ebpf.NewMap(ringSpec)
+		if err != nil {
+			return err
+		}
+		s.Rings = append(s.Rings, ring)
+	}
+	if err := s.installRings(); err != nil {
+		return err
+	}
+	s.traced, err = s.Traced().Memory()
+	return err
+}
+
+// installRings puts the rings in their table all at once, since each update waits for an RCU grace period.
+func (s *Set) installRings() error {
+	errs := make([]error, len(s.Rings))
+	var updates sync.WaitGroup
+	for i, ring := range s.Rings {
+		updates.Go(func() { errs[i] = s.tables.Maps[bpfobj.ProbesMapRings].Put(uint32(i), ring) })
+	}
+	updates.Wait()
+	return errors.Join(errs...)
+}
+
+// load verifies one program against the shared tables. attachTo replaces its target, if not empty.
+func (s *Set) load(name, attachTo string) (*ebpf.Program, error) {
+	key := name + "@" + attachTo
+	if loaded := s.programs[key]; loaded != nil {
+		return loaded, nil
+	}
+	program := s.spec.Programs[name].Copy()
+	if attachTo != "" {
+		program.AttachTo = attachTo
+	}
+	for i := range program.Instructions {
+		if instruction := &program.Instructions[i]; instruction.IsLoadFromMap() {
+			if err := instruction.AssociateMap(s.tables.Maps[instruction.Reference()]); err != nil {
+				return nil, err
+			}
+		}
+	}
+	// The relocations are all of core types; left to itself, the library would search every module.
+	kernel, err := s.types.Kernel()
+	if err != nil {
+		return nil, err
+	}
+	loaded, err := ebpf.NewCollectionWithOptions(
+		&ebpf.CollectionSpec{Programs: map[string]*ebpf.ProgramSpec{name: program}},
+		ebpf.CollectionOptions{Cache: s.types, Programs: ebpf.ProgramOptions{KernelTypes: kernel}})
+	if err != nil {
+		return nil, err
+	}
+	s.programs[key] = loaded.Programs[name]
+	return loaded.Programs[name], nil
+}
+
+// DoneLoading frees the kernel's types, which are most of the recorder's memory.
+func (s *Set) DoneLoading() { s.spec, s.types = nil, nil }
+
+// Detach stops the probes. What they have recorded can still be read.
+func (s *Set) Detach() {
+	// Each waits for a grace period, so they wait together.
+	var closing sync.WaitGroup
+	for _, attached := range s.links {
+		closing.Go(func() { _ = attached.Close() })
+	}
+	closing.Wait()
+	s.links = nil
+}
+
+// Close releases everything.
+func (s *Set) Close() {
+	s.Detach()
+	for _, program := range s.programs {
+		_ = program.Close()
+	}
+	for _, ring := range s.Rings {
+		_ = ring.Close()
+	}
+	if s.tables != nil {
+		s.tables.Close()
+	}
+}

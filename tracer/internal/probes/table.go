@@ -1,0 +1,107 @@
+package probes
+
+import "github.com/rdmatrace/rdmatrace/internal/event"
+
+// hookKind is what a probe attaches to.
+type hookKind int
+
+const (
+	// entry and exit are a function's: by fentry or fexit where the kernel can, and else by kprobe.
+	entry hookKind = iota
+	exit
+	// typedTracepoint is one of vmlinux, whose arguments can be read directly.
+	typedTracepoint
+	rawTracepoint
+)
+
+// probe is one row of the table.
+type probe struct {
+	group string
+	// modules are those of which one must be loaded for the probe to be of use.
+	modules []string
+	kind    hookKind
+	hook    string
+	// handler is the name in the C source.
+	handler string
+	flags   int
+}
+
+const (
+	// hot probes run for every message, so the kernel's count of skipped runs is watched.
+	hot = 1 << iota
+	// driver probes are left out by --no-driver-probes.
+	driver
+	// fallback stands in for the row above it, if that could not attach.
+	fallback
+	// afterExit is an entry that is of no use, and would begin waits that never end, without the row above it.
+	afterExit
+	// inlined is a hook that some builds lack, and whose loss costs only detail.
+	inlined
+)
+
+var (
+	uverbs = []string{"ib_uverbs"}
+	ucm    = []string{"rdma_ucm"}
+	rxe    = []string{"rdma_rxe"}
+	mlx5   = []string{"mlx5_ib"}
+	hfi1   = []string{"hfi1"}
+	rdmavt = []string{"rdmavt"}
+)
+
+// table lists every kernel probe, in the order of attachment: whatever ends something comes before
+// what begins it. A new driver is a few rows here and a file in bpf/.
+var table = []probe{
+	{event.SeesObjects, nil, typedTracepoint, "sched_process_fork", "process_fork", 0},
+	{event.SeesObjects, nil, typedTracepoint, "sched_process_exit", "thread_exit", 0},
+	{event.SeesObjects, nil, typedTracepoint, "task_rename", "thread_rename", inlined},
+	{event.SeesScheduler, nil, typedTracepoint, "sched_switch", "thread_switch", hot},
+	{event.SeesScheduler, nil, typedTracepoint, "sched_waking", "thread_waking", hot},
+
+	{event.SeesObjects, uverbs, exit, "ib_destroy_cq_user", "verb_of_2_done", 0},
+	{event.SeesObjects, uverbs, entry, "ib_destroy_cq_user", "destroy_cq", afterExit},
+	{event.SeesObjects, uverbs, exit, "ib_destroy_qp_user", "verb_of_2_done", 0},
+	{event.SeesObjects, uverbs, entry, "ib_destroy_qp_user", "destroy_qp", afterExit},
+	{event.SeesObjects, uverbs, exit, "_ib_modify_qp", "verb_of_4_done", 0},
+	{event.SeesObjects, uverbs, entry, "_ib_modify_qp", "modify_qp", afterExit},
+
+	{event.SeesWaits, uverbs, exit, "ib_uverbs_comp_event_read", "channel_read_done", 0},
+	{event.SeesWaits, uverbs, entry, "ib_uverbs_comp_event_read", "channel_read", afterExit},
+	{event.SeesWaits, uverbs, entry, "ib_uverbs_comp_handler", "completion_event", hot},
+
+	{event.SeesAsync, uverbs, entry, "ib_uverbs_cq_event_handler", "cq_async_event", 0},
+	{event.SeesAsync, uverbs, entry, "ib_uverbs_qp_event_handler", "qp_async_event", 0},
+	{event.SeesAsync, uverbs, entry, "ib_uverbs_srq_event_handler", "srq_async_event", 0},
+	{event.SeesAsync, uverbs, entry, "ib_dispatch_event", "port_async_event", 0},
+
+	{event.SeesVerbs, uverbs, exit, "ib_uverbs_reg_mr", "verb_of_1_done", 0},
+	{event.SeesVerbs, uverbs, entry, "ib_uverbs_reg_mr", "reg_mr", afterExit},
+	{event.SeesVerbs, uverbs, entry, "ib_umem_get", "pin_memory", inlined},
+	{event.SeesVerbs, uverbs, exit, "ib_dereg_mr_user", "verb_of_2_done", 0},
+	{event.SeesVerbs, uverbs, entry, "ib_dereg_mr_user", "dereg_mr", afterExit},
+	{event.SeesVerbs, uverbs, exit, "ib_uverbs_handler_UVERBS_METHOD_CQ_CREATE", "verb_of_1_done", 0},
+	{event.SeesVerbs, uverbs, entry, "ib_uverbs_handler_UVERBS_METHOD_CQ_CREATE", "create_cq", afterExit},
+	{event.SeesVerbs, uverbs, exit, "ib_uverbs_handler_UVERBS_METHOD_QP_CREATE", "verb_of_1_done", 0},
+	{event.SeesVerbs, uverbs, entry, "ib_uverbs_handler_UVERBS_METHOD_QP_CREATE", "create_qp", afterExit},
+	{event.SeesConnections, ucm, exit, "ucma_get_event", "verb_of_4_done", 0},
+	{event.SeesConnections, ucm, entry, "ucma_get_event", "get_cm_event", afterExit},
+
+	{event.SeesRxe, rxe, entry, "rxe_cq_post", "rxe_completion", driver | hot},
+	{event.SeesRxe, rxe, entry, "rxe_comp_queue_pkt", "rxe_answer", driver | hot},
+	{event.SeesRxe, rxe, entry, "rxe_xmit_packet", "rxe_transmit", driver | hot},
+	{event.SeesRxe, rxe, entry, "rxe_prepare", "rxe_prepare", driver | hot | fallback},
+
+	{event.SeesInterrupts, []string{"mlx5_ib", "hfi1"}, rawTracepoint, "irq_handler_exit", "irq_exit", driver},
+	{event.SeesInterrupts, []string{"mlx5_ib", "hfi1"}, rawTracepoint, "irq_handler_entry", "irq_entry", driver | afterExit},
+
+	{event.SeesMlx5, mlx5, entry, "mlx5_cq_tasklet_cb", "mlx5_tasklet", driver},
+	{event.SeesMlx5, mlx5, entry, "mlx5_add_cq_to_tasklet", "mlx5_cq_found", driver | hot},
+
+	{event.SeesHfi1, hfi1, rawTracepoint, "hfi1_receive_interrupt", "hfi1_interrupt", driver},
+	{event.SeesHfi1, hfi1, entry, "receive_context_thread", "hfi1_thread", driver},
+
+	{event.SeesRdmavt, rdmavt, rawTracepoint, "rvt_cq_enter", "rdmavt_completion", driver | hot},
+	{event.SeesRdmavt, rdmavt, entry, "send_complete", "rdmavt_work", driver},
+	{event.SeesRdmavt, rdmavt, rawTracepoint, "rvt_rnrnak_timeout", "rdmavt_rnr_over", driver},
+	{event.SeesRdmavt, rdmavt, rawTracepoint, "rvt_rnrnak_add", "rdmavt_rnr_nak", driver | hot},
+	{event.SeesRdmavt, rdmavt, rawTracepoint, "rvt_rc_timeout", "rdmavt_timeout", driver},
+}

@@ -1,0 +1,108 @@
+//go:build linux && (amd64 || arm64)
+
+package tracer
+
+import (
+	"encoding/binary"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/rdmatrace/rdmatrace/internal/host"
+)
+
+// mostObjects ends the walk of a list that changed under it.
+const mostObjects = 1 << 20
+
+// takeStock follows the chosen processes, and finds the threads, CQs and QPs that they have already.
+func (t *Tracer) takeStock(options Options) error {
+	for _, pid := range options.PIDs {
+		if err := t.followTree(pid); err != nil {
+			return err
+		}
+	}
+	if options.All {
+		if err := t.probes.FollowAll(); err != nil {
+			return err
+		}
+	} else if len(options.PIDs) == 0 {
+		return nil
+	}
+	files, err := t.probes.DeviceFiles()
+	if err != nil {
+		return err
+	}
+	var contexts []uint64
+	verbs, bypass := deviceNumbers("infiniband_verbs/uverbs*"), deviceNumbers("hfi1*/hfi1_*")
+	for _, file := range files {
+		if bypass[file.Rdev] {
+			t.auditor.watch(int(file.Pid))
+		}
+		if verbs[file.Rdev] {
+			contexts = append(contexts, file.PrivateData)
+			if err := t.probes.Enrol(int(file.Pid)); err != nil {
+				return err
+			}
+		}
+	}
+	if err := t.probes.AdoptThreads(); err != nil {
+		return err
+	}
+	for _, context := range contexts {
+		if err := t.adoptObjects(context); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (t *Tracer) followTree(pid int) error {
+	if err := t.Follow(pid); err != nil {
+		return err
+	}
+	for _, child := range host.Children(pid) {
+		if err := t.followTree(child); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// deviceNumbers gives the numbers of the devices that match a pattern in /sys/class, as the kernel packs them.
+func deviceNumbers(pattern string) map[uint32]bool {
+	const minorBits = 20
+	devices := map[uint32]bool{}
+	files, _ := filepath.Glob(filepath.Join("/sys/class", pattern, "dev"))
+	for _, file := range files {
+		var major, minor uint32
+		number, _ := os.ReadFile(file)
+		if _, err := fmt.Sscanf(string(number), "%d:%d", &major, &minor); err == nil {
+			devices[major<<minorBits|minor] = true
+		}
+	}
+	return devices
+}
+
+// adoptObjects walks the objects of one open device. The list's lock cannot be taken from here, so
+// each object has to prove what it is, and a link that leads nowhere ends the walk.
+func (t *Tracer) adoptObjects(uverbsFile uint64) error {
+	layout := t.probes.Layout
+	head := uverbsFile + uint64(layout.FileObjects)
+	link := head
+	for range mostObjects {
+		next, gone := t.probes.Peek(link, 8)
+		if gone != nil {
+			break
+		}
+		previous := link
+		if link = binary.NativeEndian.Uint64(next); link == head || link == previous {
+			break
+		}
+		if err := t.probes.AdoptObject(link - uint64(layout.ObjectLink)); err != nil {
+			return err
+		}
+		t.drain()
+	}
+	t.drain()
+	return nil
+}

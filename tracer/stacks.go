@@ -1,0 +1,75 @@
+//go:build linux && (amd64 || arm64)
+
+package tracer
+
+import (
+	"encoding/json"
+	"sync"
+
+	"github.com/rdmatrace/rdmatrace/internal/event"
+	"github.com/rdmatrace/rdmatrace/internal/ustack"
+	"github.com/rdmatrace/rdmatrace/trace"
+)
+
+// stackBacklog is how many stacks may wait to be copied, and as many to be symbolised.
+const stackBacklog = 128
+
+// stackTaker records the stacks of overdue threads. Copying is urgent and symbolising is slow, so
+// each has a goroutine.
+type stackTaker struct {
+	wanted    chan stackRequest
+	done      chan struct{}
+	closeOnce sync.Once
+}
+
+type stackRequest struct {
+	pid, tid int64
+	// copied dates the stack, so that one taken too late is not given to the stall that asked for it.
+	copied   int64
+	snapshot *ustack.Snapshot
+}
+
+func startStackTaker(emit func(...trace.Event)) *stackTaker {
+	s := &stackTaker{wanted: make(chan stackRequest, stackBacklog), done: make(chan struct{})}
+	copied := make(chan stackRequest, stackBacklog)
+	go s.copyStacks(copied)
+	go s.symbolise(copied, emit)
+	return s
+}
+
+// take never blocks: in a flood of stalls, some go without a stack.
+func (s *stackTaker) take(pid, tid int64) {
+	select {
+	case s.wanted <- stackRequest{pid: pid, tid: tid}:
+	default:
+	}
+}
+
+func (s *stackTaker) copyStacks(copied chan<- stackRequest) {
+	defer close(copied)
+	for request := range s.wanted {
+		var err error
+		// A thread that has woken since has no stack to give.
+		if request.snapshot, err = ustack.Capture(int(request.pid), int(request.tid)); err == nil {
+			request.copied = now()
+			copied <- request
+		}
+	}
+}
+
+func (s *stackTaker) symbolise(copied <-chan stackRequest, emit func(...trace.Event)) {
+	defer close(s.done)
+	symbolizer := ustack.NewSymbolizer()
+	for request := range copied {
+		frames := symbolizer.Frames(request.snapshot)
+		request.snapshot.Close()
+		if text, err := json.Marshal(frames); err == nil && len(frames) > 0 {
+			emit(event.NewText(request.copied, event.Stack{TID: request.tid}, string(text)))
+		}
+	}
+}
+
+func (s *stackTaker) close() {
+	s.closeOnce.Do(func() { close(s.wanted) })
+	<-s.done
+}

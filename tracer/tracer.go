@@ -1,0 +1,209 @@
+//go:build linux && (amd64 || arm64)
+
+package tracer
+
+import (
+	"cmp"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"runtime/debug"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rdmatrace/rdmatrace/internal/event"
+	"github.com/rdmatrace/rdmatrace/internal/host"
+	"github.com/rdmatrace/rdmatrace/internal/stall"
+	"github.com/rdmatrace/rdmatrace/trace"
+	"github.com/rdmatrace/rdmatrace/tracer/internal/decode"
+	"github.com/rdmatrace/rdmatrace/tracer/internal/output"
+	"github.com/rdmatrace/rdmatrace/tracer/internal/probes"
+)
+
+// Tracer is a recording in progress. Its methods may be called from any goroutine.
+type Tracer struct {
+	meta    event.Meta
+	probes  *probes.Set
+	monitor *host.Monitor
+	queue   *output.Queue
+
+	// These belong to the goroutine that runs the loop.
+	rings    *rings
+	decoder  *decode.Decoder
+	file     *output.File
+	watchdog watchdog
+	losses   lossCounts
+	unacked  []*destroyCall
+
+	stacks  *stackTaker
+	auditor *auditor
+
+	stop, stopped chan struct{}
+	closeOnce     sync.Once
+	err           error
+}
+
+// Start attaches the probes, takes stock of what the chosen processes have already, and records
+// into out until Close.
+func Start(out io.Writer, options Options) (_ *Tracer, err error) {
+	options.Stall = cmp.Or(options.Stall, stall.DefaultThreshold)
+	if options.Stall < 0 || options.MaxSize < 0 {
+		return nil, errors.New("the stall threshold and the size limit cannot be negative")
+	}
+	t := &Tracer{stop: make(chan struct{}), stopped: make(chan struct{})}
+	if t.probes, err = attach(options); err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			t.release()
+		}
+	}()
+	if err := requireEssentials(t.probes.Outcomes); err != nil {
+		return nil, err
+	}
+	if err := t.open(out, options); err != nil {
+		return nil, err
+	}
+	if err := t.takeStock(options); err != nil {
+		return nil, fmt.Errorf("take stock of the running processes: %w", err)
+	}
+	t.monitor, err = host.StartMonitor(host.MonitorOptions{
+		Host: &t.meta.Host, Period: host.DefaultPeriod, QPCounters: options.QPCounters,
+		Traced: t.probes.Follows, Emit: func(e trace.Event) { t.queue.Add(e) },
+	})
+	if err != nil {
+		return nil, err
+	}
+	t.probes.DoneLoading()
+	debug.FreeOSMemory()
+	go t.loop()
+	return t, nil
+}
+
+// Survey attaches every probe and detaches it again, and says how each fared.
+func Survey() ([]Probe, error) {
+	set, err := attach(Options{Stall: stall.DefaultThreshold})
+	if err != nil {
+		return nil, err
+	}
+	defer set.Close()
+	outcomes := make([]Probe, len(set.Outcomes))
+	for i, outcome := range set.Outcomes {
+		outcomes[i] = Probe(outcome)
+	}
+	return outcomes, nil
+}
+
+func attach(options Options) (*probes.Set, error) {
+	if err := host.Preflight(); err != nil {
+		return nil, err
+	}
+	set, err := probes.Load(probes.Options{Stall: options.Stall, NoDriverProbes: options.NoDriverProbes})
+	if err != nil {
+		return nil, err
+	}
+	set.Attach()
+	return set, nil
+}
+
+// requireEssentials refuses to make a recording that could see no wait at all.
+func requireEssentials(outcomes []event.Probe) error {
+	for _, outcome := range outcomes {
+		if outcome.Group == event.SeesWaits && outcome.Method == "" {
+			return fmt.Errorf("cannot probe %s: %s; 'rdmatrace doctor' says more", outcome.Hook, outcome.Problem)
+		}
+	}
+	return nil
+}
+
+// open writes the header, and connects the rings to the file.
+func (t *Tracer) open(out io.Writer, options Options) (err error) {
+	t.meta = event.Meta{
+		ID: rand.Text(), Version: options.Version, Command: os.Args,
+		Stall: int64(options.Stall), CounterPeriod: int64(host.DefaultPeriod), Probes: t.probes.Outcomes,
+		StallsOnly: options.StallsOnly, Calls: options.Calls, NoDriverProbes: options.NoDriverProbes,
+	}
+	if t.meta.Host, err = host.Facts(); err != nil {
+		return err
+	}
+	t.meta.Start, t.meta.WallStart = now(), time.Now().UnixNano()
+	if t.file, err = output.NewFile(out, t.meta, options.MaxSize); err != nil {
+		return err
+	}
+	if options.Watch != nil {
+		t.file.Notable = options.Watch(t.file.Header)
+	}
+	t.queue = output.NewQueue(t.file.Add)
+	t.decoder = decode.New(t.queue.Next, listener{t}, t.probes.Layout.Modify, t.meta.Stall)
+	t.stacks = startStackTaker(t.queue.Add)
+	t.auditor = newAuditor(t.probes.Follows, t.anyLost, t.queue.Add)
+	go t.auditor.run()
+	t.losses.checked, t.losses.skipsChecked = t.meta.Start, t.meta.Start
+	t.rings, err = openRings(t.probes.Rings)
+	return err
+}
+
+// Follow also traces a process that has not used RDMA yet, and those that it starts from now on.
+func (t *Tracer) Follow(pid int) error {
+	t.auditor.watch(pid)
+	return t.probes.Follow(pid)
+}
+
+// Emit adds the caller's own events to the trace. They should come within 100 ms of their times.
+func (t *Tracer) Emit(events ...trace.Event) { t.queue.Add(events...) }
+
+// Close ends the trace and detaches everything. It does not close the output.
+func (t *Tracer) Close() error {
+	t.closeOnce.Do(func() {
+		close(t.stop)
+		<-t.stopped
+		t.finish()
+		t.release()
+	})
+	return t.err
+}
+
+// finish writes the end of the trace, once the loop has stopped.
+func (t *Tracer) finish() {
+	t.monitor.Close()
+	// Waits that are overdue now are hangs: one last look gives them their evidence.
+	t.watchdog.finalLook = true
+	t.tick()
+	t.drain()
+	end := now()
+	t.countSkips(end)
+	t.auditor.close()
+	t.stacks.close()
+	closing, err := json.Marshal(host.Closing(t.meta.Start))
+	t.queue.Add(event.NewText(end, event.Facts{}, string(closing)))
+	t.queue.Release(end)
+	t.err = errors.Join(err, t.watchdog.err, t.file.Close(end))
+	t.file = nil
+}
+
+func (t *Tracer) release() {
+	if t.auditor != nil {
+		t.auditor.close()
+		t.stacks.close()
+	}
+	if t.file != nil {
+		// Start has failed, and its error is the one to report.
+		_ = t.file.Close(now())
+	}
+	t.rings.close()
+	t.probes.Close()
+}
+
+// now reads the clock that the probes read.
+func now() int64 {
+	var ts unix.Timespec
+	// CLOCK_MONOTONIC cannot fail.
+	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &ts)
+	return ts.Nano()
+}

@@ -1,0 +1,123 @@
+//go:build linux && (amd64 || arm64)
+
+package tracer
+
+import (
+	"encoding/binary"
+	"fmt"
+	"os"
+	"runtime"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rdmatrace/rdmatrace/internal/event"
+	"github.com/rdmatrace/rdmatrace/tracer/internal/decode"
+)
+
+// Places in struct ibv_cq and struct ibv_qp, which are ABI: each has a mutex, then a condition
+// variable, then its counts of acknowledged events.
+const (
+	cqMutex       = 32
+	qpMutex       = 64
+	conditionSize = 48
+)
+
+// destroyGrace is how long a destroy call may take to get from the kernel to its condition variable.
+const destroyGrace = int64(2 * time.Second)
+
+// destroyCall is a destroy call whose object had events read. If some were never acknowledged, the
+// call hangs in libibverbs after the kernel is done, where no probe fires.
+type destroyCall struct {
+	decode.Destroyed
+	nextLook int64
+	hung     bool
+}
+
+func (t *Tracer) watchDestroyCall(object decode.Destroyed) {
+	if object.CompletionEventsRead+object.AsyncEventsRead > 0 && t.decoder.Threads[object.TID] != nil {
+		// A thread is in one call at a time.
+		t.unacked = slices.DeleteFunc(t.unacked, func(call *destroyCall) bool { return call.TID == object.TID && !call.hung })
+		t.unacked = append(t.unacked, &destroyCall{Destroyed: object, nextLook: object.Time + t.meta.Stall})
+	}
+}
+
+func (t *Tracer) inspectDestroyCalls() {
+	if len(t.unacked) == 0 {
+		return
+	}
+	at := now()
+	t.unacked = slices.DeleteFunc(t.unacked, func(call *destroyCall) bool {
+		if at < call.nextLook {
+			return false
+		}
+		call.nextLook = at + min((at-call.Time)/8, longestCQLook)
+		return t.decoder.Threads[call.TID] == nil || t.inspectDestroyCall(call, at)
+	})
+}
+
+// inspectDestroyCall reports whether the call is over.
+func (t *Tracer) inspectDestroyCall(call *destroyCall, at int64) bool {
+	verb := event.VerbDestroyCQ
+	if call.CQ == 0 {
+		verb = event.VerbDestroyQP
+	}
+	unacked, readable := call.counts()
+	switch {
+	case call.hung && (unacked.Acked != unacked.Read && call.sleepsOnCondition() || !readable):
+		// Memory that cannot be read is a process on its way out: the hang never ended.
+		return false
+	case call.hung:
+		t.queue.Add(event.New(at, event.Wait{TID: call.TID, Verb: verb, Duration: at - call.Time}))
+		return true
+	case !readable || unacked.Acked == unacked.Read:
+		return true
+	case !call.sleepsOnCondition():
+		return at-call.Time > destroyGrace
+	}
+	call.hung = true
+	t.queue.Add(event.New(at, event.Waiting{TID: call.TID, Verb: verb, Age: at - call.Time}), event.New(at, unacked))
+	t.stacks.take(call.PID, call.TID)
+	return false
+}
+
+func (c *destroyCall) condition() uint64 {
+	mutexSize := uint64(40)
+	if runtime.GOARCH == "arm64" {
+		mutexSize = 48
+	}
+	if c.CQ != 0 {
+		return c.Handle + cqMutex + mutexSize
+	}
+	return c.Handle + qpMutex + mutexSize
+}
+
+// sleepsOnCondition reports whether the thread is in a futex call on this very object's condition variable.
+func (c *destroyCall) sleepsOnCondition() bool {
+	line, err := os.ReadFile(fmt.Sprintf("/proc/%d/task/%d/syscall", c.PID, c.TID))
+	if err != nil {
+		return false
+	}
+	var number int
+	var address uint64
+	_, err = fmt.Sscanf(string(line), "%d %v", &number, &address)
+	return err == nil && number == unix.SYS_FUTEX && address-c.condition() < conditionSize
+}
+
+func (c *destroyCall) counts() (event.Unacked, bool) {
+	var acked [8]byte
+	local := unix.Iovec{Base: &acked[0], Len: uint64(len(acked))}
+	remote := unix.RemoteIovec{Base: uintptr(c.condition() + conditionSize), Len: len(acked)}
+	if _, err := unix.ProcessVMReadv(int(c.TID), []unix.Iovec{local}, []unix.RemoteIovec{remote}, 0); err != nil {
+		return event.Unacked{}, false
+	}
+	first, second := int64(binary.NativeEndian.Uint32(acked[:])), int64(binary.NativeEndian.Uint32(acked[4:]))
+	switch {
+	case c.CQ == 0:
+		return event.Unacked{TID: c.TID, Read: c.AsyncEventsRead, Acked: first, Async: 1}, true
+	case first != c.CompletionEventsRead:
+		return event.Unacked{TID: c.TID, Read: c.CompletionEventsRead, Acked: first}, true
+	}
+	return event.Unacked{TID: c.TID, Read: c.AsyncEventsRead, Acked: second, Async: 1}, true
+}

@@ -1,0 +1,89 @@
+//go:build linux && (amd64 || arm64)
+
+package tracer
+
+import (
+	"time"
+
+	"github.com/rdmatrace/rdmatrace/internal/event"
+	"github.com/rdmatrace/rdmatrace/tracer/internal/bpfobj"
+	"github.com/rdmatrace/rdmatrace/tracer/internal/decode"
+)
+
+const (
+	// The CQs of an overdue wait are looked at less often as it ages, so that idle servers cost little.
+	longestCQLook = int64(500 * time.Millisecond)
+	// matchesPerLook bounds the search for the channels of threads that sleep in poll or epoll.
+	matchesPerLook = 8192
+)
+
+// watchdog finds the waits that are overdue while they last. No probe fires during a stall.
+type watchdog struct {
+	nextLook  int64
+	finalLook bool
+	err       error
+}
+
+func (w *watchdog) fail(err error) {
+	if w.err == nil {
+		w.err = err
+	}
+}
+
+func (t *Tracer) inspectThreads() {
+	at := now()
+	if at < t.watchdog.nextLook && !t.watchdog.finalLook {
+		return
+	}
+	t.watchdog.nextLook = at + int64(t.lookPeriod())*3/4
+	budget := matchesPerLook
+	for tid, thread := range t.decoder.Threads {
+		status, err := t.probes.InspectThread(tid)
+		t.watchdog.fail(err)
+		switch status {
+		case bpfobj.ProbesThreadStatusTHREAD_NEWLY_ASLEEP:
+			t.findChannel(thread, &budget)
+		case bpfobj.ProbesThreadStatusTHREAD_GONE:
+			delete(t.decoder.Threads, tid)
+		}
+		if status != bpfobj.ProbesThreadStatusTHREAD_OVERDUE {
+			thread.Overdue = nil
+		}
+	}
+}
+
+// findChannel asks whether a thread that sleeps in no probed call is on one of its process's channels.
+func (t *Tracer) findChannel(thread *decode.Thread, budget *int) {
+	for _, channel := range t.decoder.Channels(thread.PID) {
+		if *budget--; *budget < 0 {
+			return
+		}
+		matched, err := t.probes.MatchChannel(thread.TID, channel.Address)
+		t.watchdog.fail(err)
+		if matched {
+			return
+		}
+	}
+}
+
+func (t *Tracer) inspectOverdue() {
+	at := now()
+	for _, thread := range t.decoder.Threads {
+		wait := thread.Overdue
+		if wait == nil || wait.Channel == nil || at < wait.NextLook && !t.watchdog.finalLook {
+			continue
+		}
+		wait.NextLook = at + min((at-wait.Start)/4, longestCQLook)
+		for _, cq := range wait.Channel.CQs {
+			t.watchdog.fail(t.probes.InspectCQ(thread.TID, cq.Address, t.queueKeeper(cq.Device)))
+		}
+	}
+}
+
+// queueKeeper names the driver code that keeps a device's CQs in the kernel, if its probes are attached.
+func (t *Tracer) queueKeeper(index int64) event.Path {
+	if device := t.meta.Host.Device(index); device != nil {
+		return event.CompletionPath(t.meta.Probes, device.Driver)
+	}
+	return event.PathUnseen
+}
