@@ -200,5 +200,3 @@ func perSecond(count int64, elapsed time.Duration) string {
 	}
 	return fmt.Sprintf("%.0f", rate)
 }
-
-func tmpDuration(d time.Duration) string { return d.Round(max(1, d/1000)).String() }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/rdmatrace/rdmatrace/internal/units"
 	"github.com/rdmatrace/rdmatrace/workload"
 )
 
@@ -53,7 +54,7 @@ func writeBurstTable(out io.Writer, result workload.BurstResult, server bool) {
 		return
 	}
 	percentile := func(p float64) string {
-		return tmpDuration(times[max(0, int(math.Ceil(p/100*float64(len(times))))-1)])
+		return units.Duration(times[max(0, int(math.Ceil(p/100*float64(len(times))))-1)])
 	}
 	writeRow(out, "clients", "connected", "min", "p50", "p90", "p99", "max")
 	writeRow(out, fmt.Sprint(result.Clients), fmt.Sprint(len(times)),
@@ -67,8 +68,8 @@ func writeBurstTable(out io.Writer, result workload.BurstResult, server bool) {
 	writeRow(out, heading, "connections")
 	const barWidth = 40
 	for _, cluster := range clusters(times) {
-		span := tmpDuration(cluster[0])
-		if last := tmpDuration(cluster[len(cluster)-1]); last != span {
+		span := units.Duration(cluster[0])
+		if last := units.Duration(cluster[len(cluster)-1]); last != span {
 			span += " to " + last
 		}
 		bar := strings.Repeat("#", max(1, barWidth*len(cluster)/len(times)))

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/rdmatrace/rdmatrace/internal/units"
 	"github.com/rdmatrace/rdmatrace/workload"
 )
 
@@ -55,6 +56,6 @@ func writeContentionTable(out io.Writer, results []workload.ContentionResult) {
 	writeRow(out, "threads", "design", "posts", "posts/s", "post p50", "p99", "p99.9", "max")
 	for _, r := range results {
 		writeRow(out, fmt.Sprint(r.Threads), string(r.Design), fmt.Sprint(r.Rounds), perSecond(r.Rounds, r.Elapsed),
-			tmpDuration(r.P50), tmpDuration(r.P99), tmpDuration(r.P999), tmpDuration(r.Max))
+			units.Duration(r.P50), units.Duration(r.P99), units.Duration(r.P999), units.Duration(r.Max))
 	}
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/rdmatrace/rdmatrace/internal/units"
 	"github.com/rdmatrace/rdmatrace/workload"
 )
 
@@ -71,9 +72,9 @@ func writePingPongTable(out io.Writer, results []workload.PingPongResult, o work
 	if op := workload.Op(results[0].Name); op == workload.Write || op == workload.Read {
 		heading = "op"
 	}
-	writeRow(out, heading, "rounds", "rounds/s", "p50", "p99", "p99.9", "max", "stalls ("+tmpDuration(o.Stall)+" or more)")
+	writeRow(out, heading, "rounds", "rounds/s", "p50", "p99", "p99.9", "max", "stalls ("+units.Duration(o.Stall)+" or more)")
 	for _, r := range results {
 		writeRow(out, r.Name, fmt.Sprint(r.Rounds), perSecond(r.Rounds, r.Elapsed),
-			tmpDuration(r.P50), tmpDuration(r.P99), tmpDuration(r.P999), tmpDuration(r.Max), fmt.Sprint(r.Stalls))
+			units.Duration(r.P50), units.Duration(r.P99), units.Duration(r.P999), units.Duration(r.Max), fmt.Sprint(r.Stalls))
 	}
 }
