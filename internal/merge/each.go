@@ -15,7 +15,7 @@ const (
 	lookaheadBudget = 1 << 17
 	minLookahead    = 1 << 10
 	// refill is the events read in one go, while the reader's frame is in the CPU's cache.
-	refill = 128
+	refill = 16
 )
 
 // Each calls visit for every event from job time from to job time to, inclusive, in time order.
@@ -97,8 +97,8 @@ func (s *stream) start(file io.Reader) (err error) {
 }
 
 func (s *stream) fill() error {
-	low := s.queue.size() < s.lookahead
-	for low && s.reader != nil && s.queue.size() < s.lookahead+refill {
+	low := s.queue.size() <= s.lookahead-refill
+	for low && s.reader != nil && s.queue.size() < s.lookahead {
 		e := s.queue.spare()
 		if err := s.reader.Next(e); errors.Is(err, io.EOF) {
 			s.reader = nil

@@ -6,79 +6,79 @@ import (
 	"github.com/rdmatrace/rdmatrace/trace"
 )
 
-// eventQueue sorts events that mostly come in order. Those that do pass through a plain queue, and
-// only the late ones pay for a heap. Events of equal time keep their order.
+// eventQueue sorts events that mostly come in order. Those that do pass through a ring, which the CPU
+// can prefetch, and only the late ones pay for a heap. Events of equal time keep their order.
 type eventQueue struct {
-	inOrder []queued
-	late    lateHeap
-	free    []*trace.Event
-	pushed  int64
+	// ring has a length that is a power of two. It holds the events from number head up to tail.
+	ring       []trace.Event
+	head, tail int
+	late       lateHeap
+	lateSerial int64
 }
 
-type queued struct {
-	time, serial int64
-	event        *trace.Event
+type lateEvent struct {
+	trace.Event
+	serial int64
 }
 
-func (a queued) before(b queued) bool {
-	return a.time < b.time || a.time == b.time && a.serial < b.serial
-}
+func (q *eventQueue) size() int { return q.tail - q.head + len(q.late) }
 
-func (q *eventQueue) size() int { return len(q.inOrder) + len(q.late) }
+func (q *eventQueue) at(number int) *trace.Event { return &q.ring[number&(len(q.ring)-1)] }
 
 // spare is an event to read into. pushSpare then adds it to the queue.
 func (q *eventQueue) spare() *trace.Event {
-	if len(q.free) == 0 {
-		block := make([]trace.Event, 64)
-		for i := range block {
-			q.free = append(q.free, &block[i])
+	if q.tail-q.head == len(q.ring) {
+		larger := make([]trace.Event, max(2*len(q.ring), 4))
+		for i := range q.ring {
+			larger[i] = *q.at(q.head + i)
 		}
+		q.ring, q.head, q.tail = larger, 0, len(q.ring)
 	}
-	return q.free[len(q.free)-1]
+	return q.at(q.tail)
 }
 
 func (q *eventQueue) pushSpare() {
-	e := q.spare()
-	q.free = q.free[:len(q.free)-1]
-	q.pushed++
-	entry := queued{e.Time, q.pushed, e}
-	if n := len(q.inOrder); n == 0 || q.inOrder[n-1].time <= e.Time {
-		q.inOrder = append(q.inOrder, entry)
+	e := q.at(q.tail)
+	if q.head == q.tail || q.at(q.tail-1).Time <= e.Time {
+		q.tail++
 		return
 	}
-	q.late = append(q.late, entry)
-	heap.Fix(&q.late, len(q.late)-1)
+	q.lateSerial++
+	heap.Push(&q.late, &lateEvent{*e, q.lateSerial})
 }
 
+// lateIsFirst can count on the ring: an event is late only behind one that leaves after it.
 func (q *eventQueue) lateIsFirst() bool {
-	return len(q.late) > 0 && (len(q.inOrder) == 0 || q.late[0].before(q.inOrder[0]))
+	return len(q.late) > 0 && q.late[0].Time < q.at(q.head).Time
 }
 
 func (q *eventQueue) first() *trace.Event {
 	if q.lateIsFirst() {
-		return q.late[0].event
+		return &q.late[0].Event
 	}
-	return q.inOrder[0].event
+	return q.at(q.head)
 }
 
 func (q *eventQueue) pop() {
-	q.free = append(q.free, q.first())
 	if q.lateIsFirst() {
 		heap.Pop(&q.late)
 	} else {
-		q.inOrder = q.inOrder[1:]
+		q.head++
 	}
 }
 
-type lateHeap []queued
+type lateHeap []*lateEvent
 
-func (h lateHeap) Len() int           { return len(h) }
-func (h lateHeap) Less(i, j int) bool { return h[i].before(h[j]) }
-func (h lateHeap) Swap(i, j int)      { h[i], h[j] = h[j], h[i] }
-func (h *lateHeap) Push(entry any)    { *h = append(*h, entry.(queued)) }
+func (h lateHeap) Len() int      { return len(h) }
+func (h lateHeap) Swap(i, j int) { h[i], h[j] = h[j], h[i] }
+func (h *lateHeap) Push(e any)   { *h = append(*h, e.(*lateEvent)) }
 
-// Pop returns nothing, which spares an allocation.
+func (h lateHeap) Less(i, j int) bool {
+	return h[i].Time < h[j].Time || h[i].Time == h[j].Time && h[i].serial < h[j].serial
+}
+
 func (h *lateHeap) Pop() any {
+	last := (*h)[len(*h)-1]
 	*h = (*h)[:len(*h)-1]
-	return nil
+	return last
 }

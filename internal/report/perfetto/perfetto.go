@@ -15,7 +15,7 @@ import (
 )
 
 // DefaultLimit is a number of events that keeps the file under 50 MB, which a browser opens easily.
-const DefaultLimit = 200_000
+const DefaultLimit = 300_000
 
 // Write draws the findings and at most limit events, or all events if limit is 0. Past the limit it
 // keeps the events around findings. It returns how many it left out.
