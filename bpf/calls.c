@@ -31,7 +31,7 @@ struct registers {
 enum { OP_POST_SEND = 1, OP_POST_RECV, OP_POST_SRQ_RECV, OP_WR_COMPLETE, OP_ARM };
 
 /* An open gate passes every call, and a glimpse only a few. Either shuts when its budget is spent. */
-enum gate_state { GATE_OPEN, GATE_GLIMPSE, GATE_SHUT };
+enum gate_state { GATE_SHUT, GATE_OPEN, GATE_GLIMPSE };
 
 enum { SECOND = 1000000000, QP_NUM_OFFSET = 52, CODE_BYTES = 16, PIDS_PER_PAGE = 4096 };
 

@@ -8,6 +8,7 @@ import (
 	"os"
 
 	"github.com/rdmatrace/rdmatrace/internal/event"
+	"github.com/rdmatrace/rdmatrace/tracer/internal/calls"
 	"github.com/rdmatrace/rdmatrace/tracer/internal/decode"
 )
 
@@ -43,12 +44,18 @@ func (l listener) ExistingAttributes(index int64, ibQP uint64) (event.QPAttr, st
 }
 
 func (l listener) Created(object decode.Object) {
+	if l.calls != nil {
+		l.calls.Discover(calls.Object(object))
+	}
 	if object.CQ == 0 {
 		l.auditor.decoded(decode.QPKey{Device: object.Device, QPN: object.QPN}, int(object.PID))
 	}
 }
 
 func (l listener) Destroyed(object decode.Destroyed) {
+	if l.calls != nil {
+		l.calls.Forget(calls.Object(object.Object))
+	}
 	l.watchDestroyCall(object)
 }
 

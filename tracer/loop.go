@@ -65,8 +65,12 @@ func (t *Tracer) tick() (busy bool) {
 }
 
 func (t *Tracer) drain() (busy bool) {
+	began := now()
 	busy, err := t.rings.drain(t.decoder.Decode)
 	t.watchdog.fail(err)
+	if t.calls != nil {
+		t.calls.Drain(began)
+	}
 	t.countLosses(now())
 	return busy
 }

@@ -17,6 +17,8 @@ type Options struct {
 	Stall time.Duration
 	// Calls also probes posts and arming in user space, and samples threads.
 	Calls bool
+	// CallsLimit is how many calls of one kind a second detach their probe. 0 means 100,000.
+	CallsLimit int
 	// StallsOnly keeps detail only around stalls, and histograms of the rest.
 	StallsOnly bool
 	// NoDriverProbes leaves the drivers alone, so that only counters show retries, as on mlx5.

@@ -20,6 +20,7 @@ import (
 	"github.com/rdmatrace/rdmatrace/internal/host"
 	"github.com/rdmatrace/rdmatrace/internal/stall"
 	"github.com/rdmatrace/rdmatrace/trace"
+	"github.com/rdmatrace/rdmatrace/tracer/internal/calls"
 	"github.com/rdmatrace/rdmatrace/tracer/internal/decode"
 	"github.com/rdmatrace/rdmatrace/tracer/internal/output"
 	"github.com/rdmatrace/rdmatrace/tracer/internal/probes"
@@ -39,6 +40,8 @@ type Tracer struct {
 	watchdog watchdog
 	losses   lossCounts
 	unacked  []*destroyCall
+	// calls is nil without Options.Calls.
+	calls *calls.Prober
 
 	stacks  *stackTaker
 	auditor *auditor
@@ -52,8 +55,8 @@ type Tracer struct {
 // into out until Close.
 func Start(out io.Writer, options Options) (_ *Tracer, err error) {
 	options.Stall = cmp.Or(options.Stall, stall.DefaultThreshold)
-	if options.Stall < 0 || options.MaxSize < 0 {
-		return nil, errors.New("the stall threshold and the size limit cannot be negative")
+	if options.Stall < 0 || options.MaxSize < 0 || options.CallsLimit < 0 {
+		return nil, errors.New("the stall threshold and the limits cannot be negative")
 	}
 	t := &Tracer{stop: make(chan struct{}), stopped: make(chan struct{})}
 	if t.probes, err = attach(options); err != nil {
@@ -65,6 +68,9 @@ func Start(out io.Writer, options Options) (_ *Tracer, err error) {
 		}
 	}()
 	if err := requireEssentials(t.probes.Outcomes); err != nil {
+		return nil, err
+	}
+	if err := t.startCalls(options); err != nil {
 		return nil, err
 	}
 	if err := t.open(out, options); err != nil {
@@ -79,6 +85,12 @@ func Start(out io.Writer, options Options) (_ *Tracer, err error) {
 	})
 	if err != nil {
 		return nil, err
+	}
+	if t.calls != nil {
+		if err := t.calls.Begin(); err != nil {
+			t.monitor.Close()
+			return nil, err
+		}
 	}
 	t.probes.DoneLoading()
 	debug.FreeOSMemory()
@@ -142,7 +154,7 @@ func (t *Tracer) open(out io.Writer, options Options) (err error) {
 	t.queue = output.NewQueue(t.file.Add)
 	t.decoder = decode.New(t.queue.Next, listener{t}, t.probes.Layout.Modify, t.meta.Stall)
 	t.stacks = startStackTaker(t.queue.Add)
-	t.auditor = newAuditor(t.probes.Follows, t.anyLost, t.queue.Add)
+	t.auditor = newAuditor(t.probes.Follows, t.anyLost, t.emitAudited)
 	go t.auditor.run()
 	t.losses.checked, t.losses.skipsChecked = t.meta.Start, t.meta.Start
 	t.rings, err = openRings(t.probes.Rings)
@@ -179,6 +191,9 @@ func (t *Tracer) finish() {
 	end := now()
 	t.countSkips(end)
 	t.auditor.close()
+	if t.calls != nil {
+		t.calls.Finish(end)
+	}
 	t.stacks.close()
 	closing, err := json.Marshal(host.Closing(t.meta.Start))
 	t.queue.Add(event.NewText(end, event.Facts{}, string(closing)))
@@ -195,6 +210,9 @@ func (t *Tracer) release() {
 	if t.file != nil {
 		// Start has failed, and its error is the one to report.
 		_ = t.file.Close(now())
+	}
+	if t.calls != nil {
+		t.calls.Close()
 	}
 	t.rings.close()
 	t.probes.Close()

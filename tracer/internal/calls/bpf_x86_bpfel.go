@@ -44,9 +44,9 @@ type bpfGate struct {
 type bpfGateState uint32
 
 const (
-	bpfGateStateGATE_OPEN    bpfGateState = 0
-	bpfGateStateGATE_GLIMPSE bpfGateState = 1
-	bpfGateStateGATE_SHUT    bpfGateState = 2
+	bpfGateStateGATE_SHUT    bpfGateState = 0
+	bpfGateStateGATE_OPEN    bpfGateState = 1
+	bpfGateStateGATE_GLIMPSE bpfGateState = 2
 )
 
 type bpfSample struct {

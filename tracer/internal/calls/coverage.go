@@ -3,6 +3,8 @@
 package calls
 
 import (
+	"errors"
+
 	"github.com/rdmatrace/rdmatrace/internal/event"
 )
 
@@ -35,6 +37,22 @@ func (p *Prober) giveUp(owner *process, since int64, reason error) {
 	owner.seen, owner.hopeless = false, true
 	p.note(since, event.TopicCallsUnseen, owner.pid,
 		"Posts and arming of process %d may go unseen: %v.", owner.pid, reason)
+}
+
+// Bypassed says that a process drives its adapter without the provider's functions.
+func (p *Prober) Bypassed(pid int64) {
+	p.bypassing.Lock()
+	defer p.bypassing.Unlock()
+	p.bypassing.pids = append(p.bypassing.pids, int(pid))
+}
+
+func (p *Prober) noteBypasses(time int64) {
+	p.bypassing.Lock()
+	defer p.bypassing.Unlock()
+	for _, pid := range p.bypassing.pids {
+		p.giveUp(p.process(pid), time, errors.New("it bypasses the verbs data path, as DEVX, PSM2 and OPX do"))
+	}
+	p.bypassing.pids = nil
 }
 
 // enforceLimit detaches the probes behind each gate that has shut itself.

@@ -41,8 +41,8 @@ type context struct {
 	ops block
 }
 
-func (p *Prober) attachToHostProviders() {
-	err := scout.Visit(func(pid int, qps []uint64) error {
+func (p *Prober) attachToHostProviders() error {
+	return scout.Visit(func(pid int, qps []uint64) error {
 		visitor, m := newProcess(pid), &memory{pid: pid}
 		for _, qp := range qps {
 			_, opened, err := p.examineContext(visitor, m, qp)
@@ -57,21 +57,15 @@ func (p *Prober) attachToHostProviders() {
 		_, err := p.probes.cover(visitor)
 		return err
 	})
-	if p.scouted = err == nil; p.scouted {
-		p.note(now(), event.TopicCallsSeen, 0, "Every post and arming is seen.")
-		return
-	}
-	p.note(now(), event.TopicCallsUnseen, 0,
-		"Posts and arming are seen only from a moment after a process creates its queues: %v.", err)
 }
 
 // examineObjects checks that the probes cover each new object. The kernel reports one before
 // libibverbs has filled it in, so some need another look.
-func (p *Prober) examineObjects() {
-	batch := p.unexamined[:min(len(p.unexamined), examinedPerDrain)]
+func (p *Prober) examineObjects(most int) {
+	batch := p.unexamined[:min(len(p.unexamined), most)]
 	p.unexamined = p.unexamined[len(batch):]
 	for _, o := range batch {
-		owner := p.processes[o.PID]
+		owner := p.processes[int(o.PID)]
 		if owner == nil || owner.hopeless || o.endedAt != 0 {
 			continue
 		}
@@ -91,7 +85,7 @@ func hasExited(err error) bool {
 }
 
 func (p *Prober) examine(owner *process, o *object) error {
-	m := &memory{pid: o.PID}
+	m := &memory{pid: owner.pid}
 	address, opened, err := p.examineContext(owner, m, o.Handle)
 	if errors.Is(err, errNotReady) && now()-o.Time > int64(creationPatience) {
 		return errors.New("its queues do not look like those of libibverbs")

@@ -13,13 +13,12 @@ import (
 // Object is a CQ or a QP of a traced process.
 type Object struct {
 	// Time is when it was created, or found.
-	Time int64
-	PID  int
+	Time        int64
+	PID, Device int64
 	// Handle is the address of the process's ibv_cq or ibv_qp.
 	Handle uint64
-	Device int64
 	// CQ is the recorder's number for a CQ, and 0 for a QP.
-	QPN, CQ int64
+	CQ, QPN int64
 }
 
 // unknownDevice stands in where a call was on an object that the kernel probes never reported.
@@ -60,18 +59,18 @@ type process struct {
 
 // Discover introduces an object.
 func (p *Prober) Discover(found Object) {
-	owner := p.process(found.PID)
+	owner := p.process(int(found.PID))
 	o := &object{Object: found, earlier: owner.objects[found.Handle], unusedAt: found.Time}
 	owner.objects[found.Handle] = o
 	delete(owner.srqs, found.Handle)
 	p.unexamined = append(p.unexamined, o)
 }
 
-// Forget says that an object was destroyed.
-func (p *Prober) Forget(time int64, pid int, handle uint64) {
-	if owner := p.processes[pid]; owner != nil {
-		if o := owner.objectAt(handle, time); o != nil && o.endedAt == 0 {
-			o.endedAt = time
+// Forget says that an object was destroyed at ended.Time.
+func (p *Prober) Forget(ended Object) {
+	if owner := p.processes[int(ended.PID)]; owner != nil {
+		if o := owner.objectAt(ended.Handle, ended.Time); o != nil && o.endedAt == 0 {
+			o.endedAt = ended.Time
 			p.ended = append(p.ended, o)
 		}
 	}
@@ -81,7 +80,7 @@ func (p *Prober) process(pid int) *process {
 	known := p.processes[pid]
 	if known == nil {
 		known = newProcess(pid)
-		known.seen = p.scouted && p.probes.whole() && !p.probes.narrow
+		known.seen = p.unscouted == nil && p.probes.whole() && !p.probes.narrow
 		p.processes[pid] = known
 	}
 	return known
@@ -125,7 +124,7 @@ func (p *Prober) dropEnded(until int64) {
 		if until-o.endedAt < int64(time.Second) {
 			return false
 		}
-		if owner := p.processes[o.PID]; owner != nil {
+		if owner := p.processes[int(o.PID)]; owner != nil {
 			owner.drop(o)
 		}
 		return true

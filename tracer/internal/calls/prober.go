@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/cilium/ebpf"
@@ -30,7 +31,7 @@ type Options struct {
 	Limit int
 }
 
-// Prober owns the probes and the sampler. Its methods must not be called concurrently.
+// Prober owns the probes and the sampler. Only Bypassed may be called concurrently.
 type Prober struct {
 	emit      func(trace.Event)
 	bpf       bpfObjects
@@ -44,8 +45,13 @@ type Prober struct {
 	tallies   map[uint32]*tally
 	// unexamined are the objects whose pointers have yet to be read, and ended those to forget.
 	unexamined, ended []*object
-	// scouted is true if every process that uses the host's providers is seen from its first call.
-	scouted bool
+	// unscouted is why the host's providers could not be probed beforehand, and unsampled why there is no sampler.
+	unscouted, unsampled error
+	// bypassing comes from another goroutine.
+	bypassing struct {
+		sync.Mutex
+		pids []int
+	}
 	// held is true if record has been read, and was too new to handle.
 	held bool
 
@@ -63,16 +69,32 @@ func Start(options Options) (*Prober, error) {
 		return nil, fmt.Errorf("loading the probes of --calls: %w", err)
 	}
 	p.probes = newProbeSet(&p.bpf, uint64(cmp.Or(options.Limit, DefaultLimit)))
-	if err := p.probes.openGates(); err != nil {
-		return nil, errors.Join(err, p.release())
-	}
-	p.attachToHostProviders()
-	var err error
-	if p.sampler, err = startSampler(p.bpf.OnTick); err != nil {
-		p.note(now(), event.TopicGeneral, 0, "Threads were not sampled, so qp-contention cannot be found: %v.", err)
-	}
-	p.drainedAt, p.windowStart = now(), now()
+	p.unscouted = p.attachToHostProviders()
+	p.sampler, p.unsampled = startSampler(p.bpf.OnTick)
 	return p, nil
+}
+
+// Begin starts to record. By now the processes are marked as traced, and their objects discovered.
+func (p *Prober) Begin() error {
+	if err := p.probes.openGates(); err != nil {
+		return fmt.Errorf("starting the probes of --calls: %w", err)
+	}
+	start := now()
+	p.drainedAt, p.windowStart = start, start
+	if p.unscouted == nil {
+		p.note(start, event.TopicCallsSeen, 0, "Every post and arming is seen.")
+	} else {
+		p.note(start, event.TopicCallsUnseen, 0,
+			"Posts and arming are seen only from a moment after a process creates its queues: %v.", p.unscouted)
+	}
+	if p.unsampled != nil {
+		p.note(start, event.TopicGeneral, 0, "Threads were not sampled, so qp-contention cannot be found: %v.", p.unsampled)
+	}
+	for _, o := range p.unexamined {
+		o.unusedAt = start + 1
+	}
+	p.examineObjects(len(p.unexamined))
+	return nil
 }
 
 func (p *Prober) load(traced *ebpf.Map) error {
@@ -96,8 +118,12 @@ func (p *Prober) load(traced *ebpf.Map) error {
 // Drain emits what happened before until, a time on CLOCK_MONOTONIC. Every object created before
 // then must have been passed to Discover.
 func (p *Prober) Drain(until int64) {
+	if begun := p.drainedAt != 0; !begun {
+		return
+	}
 	p.enforceLimit()
-	p.examineObjects()
+	p.noteBypasses(until)
+	p.examineObjects(examinedPerDrain)
 	p.readRecords(until)
 	p.reportLoss()
 	if until-p.windowStart >= int64(time.Second) {
@@ -106,17 +132,17 @@ func (p *Prober) Drain(until int64) {
 	}
 }
 
-// Close emits what is left and detaches everything.
-func (p *Prober) Close() error {
-	end := now()
-	p.Drain(end)
+// Finish emits what is left of a recording.
+func (p *Prober) Finish(end int64) {
+	p.readRecords(end)
+	p.noteBypasses(end)
 	p.emitSamples(end)
-	return p.release()
 }
 
-func (p *Prober) release() error {
+// Close detaches everything. The descriptors are gone whatever closing them returns.
+func (p *Prober) Close() {
 	p.probes.close()
-	return errors.Join(p.sampler.close(), p.catalogue.close(), p.ring.Close(), p.bpf.Close())
+	_ = errors.Join(p.sampler.close(), p.catalogue.close(), p.ring.Close(), p.bpf.Close())
 }
 
 func (p *Prober) note(time int64, topic event.Topic, pid int, format string, args ...any) {

@@ -84,7 +84,7 @@ func TestWhichSamplesAreLockWaits(t *testing.T) {
 func TestACallGoesToTheObjectThatHadTheAddressThen(t *testing.T) {
 	var events []trace.Event
 	p := offline(&events)
-	p.Forget(50, testPID, cqAt)
+	p.Forget(Object{Time: 50, PID: testPID, Handle: cqAt})
 	p.Discover(Object{Time: 60, PID: testPID, Handle: cqAt, Device: 3, CQ: 2})
 	for _, time := range []int64{5, 40, 70} {
 		p.handleCall(callRecord(time, event.OpArm, cqAt, 0))
