@@ -89,6 +89,10 @@ func (s *Summarizer) addLockWait(end int64, e *event.LockWait) {
 			Period: time.Duration(use.Period),
 		})
 	}
+	// A new thread may post before it has been introduced.
+	if _, posted := qp.Posters[e.TID]; posted && s.threads[e.TID] != nil {
+		qp.Posters[e.TID] = s.threads[e.TID].comm
+	}
 	queue := qp.Queues[len(qp.Queues)-1]
 	queue.End = end
 	if queue.Waiters[e.TID] == nil {

@@ -21,21 +21,22 @@ func (p *Prober) cover(owner *process, unusedAt int64) {
 	if !p.probes.whole() {
 		return
 	}
+	// A note that is older than the last one would be overridden by it.
+	unusedAt = max(unusedAt, owner.seenSince+1)
 	if owner.seen && since > unusedAt {
 		owner.seen = false
 		p.note(unusedAt, event.TopicCallsUnseen, owner.pid, "Process %d has a provider of its own, so its "+
 			"first posts and arming were not seen, until probes were attached to that.", owner.pid)
 	}
 	if !owner.seen {
-		owner.seen = true
-		p.note(max(since, unusedAt), event.TopicCallsSeen, owner.pid,
-			"Every post and arming of process %d is seen.", owner.pid)
+		owner.seen, owner.seenSince = true, max(since, unusedAt)
+		p.note(owner.seenSince, event.TopicCallsSeen, owner.pid, "Every post and arming of process %d is seen.", owner.pid)
 	}
 }
 
 func (p *Prober) giveUp(owner *process, since int64, reason error) {
 	owner.seen, owner.hopeless = false, true
-	p.note(since, event.TopicCallsUnseen, owner.pid,
+	p.note(max(since, owner.seenSince+1), event.TopicCallsUnseen, owner.pid,
 		"Posts and arming of process %d may go unseen: %v.", owner.pid, reason)
 }
 

@@ -50,6 +50,7 @@ type process struct {
 	polling []span
 	// seen is what the last note that applies to it said. hopeless means that it will stay false.
 	seen, hopeless bool
+	seenSince      int64
 	// gone is set by one sweep, so that the next may drop it.
 	gone bool
 
