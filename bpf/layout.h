@@ -20,6 +20,9 @@ struct layout {
 	u32 rxe_pkt_hdr, rxe_pkt_psn, rxe_pkt_opcode, rxe_pkt_qp;
 	u32 rvt_cq_notify, rvt_cq_queue, rvt_cq_work;
 	u32 mlx5_cq_core;
+	u32 cm_id_device, cm_id_source, cm_id_destination, cm_id_task, cm_id_backlog;
+	u32 cm_event_code, cm_event_status, cm_parameters_qpn;
+	u32 mad_send_data, mad_send_agent, mad_send_timeout, mad_agent_device;
 };
 
 const volatile struct layout layout;

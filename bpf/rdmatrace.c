@@ -7,6 +7,7 @@
 #include "waits.c"
 #include "scheduler.c"
 #include "verbs.c"
+#include "cm.c"
 #include "irq.c"
 #include "rxe.c"
 #include "rdmavt.c"

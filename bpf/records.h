@@ -23,6 +23,7 @@ enum record_type {
 	RECORD_TRANSPORT,
 	RECORD_MARK,
 	RECORD_ASYNC,
+	RECORD_CM,
 };
 
 enum verb {
@@ -152,6 +153,33 @@ struct async_record {
 	u32 code, device, port, qpn;
 };
 
+enum cm_hook {
+	CM_RESOLVE_ADDRESS = 1,
+	CM_RESOLVE_ROUTE,
+	CM_CONNECT,
+	CM_CALL_FAILED,
+	CM_LISTEN,
+	CM_LISTENER_FOUND,
+	CM_EVENT,
+	CM_DROPPED,
+	CM_ACCEPT,
+	CM_REJECT,
+	CM_DESTROY,
+	CM_MESSAGE_SENT,
+	CM_MESSAGE_ARRIVED,
+};
+
+// value is a backlog, an event's code or a message's attribute. The addresses are the start of a
+// sockaddr, except that a request brings the start of rdma_cm's own header as peer.
+struct cm_record {
+	struct header header;
+	u64 id, exchange;
+	u32 hook, pid, traced;
+	s32 value, status;
+	u32 device, qpn, timeout_ms;
+	u8 local[24], peer[24], comm[16];
+};
+
 // What the iterator over open files writes.
 struct device_file {
 	u64 private_data;
@@ -175,4 +203,6 @@ EXPORT_TYPE(struct, off_cpu_record);
 EXPORT_TYPE(struct, transport_record);
 EXPORT_TYPE(struct, mark_record);
 EXPORT_TYPE(struct, async_record);
+EXPORT_TYPE(enum, cm_hook);
+EXPORT_TYPE(struct, cm_record);
 EXPORT_TYPE(struct, device_file);

@@ -2,4 +2,4 @@
 // The objects are committed, because go install runs no generators.
 package bpfobj
 
-//go:generate go run github.com/cilium/ebpf/cmd/bpf2go -cc clang-14 -strip llvm-strip-14 -tags linux -target amd64,arm64 -output-stem probes -type record_type -type thread_status -type header -type thread_record -type cq_record -type qp_record -type modify_record -type destroy_record -type wait_record -type notify_record -type completion_record -type cq_state_record -type off_cpu_record -type transport_record -type mark_record -type async_record -type device_file Probes ../../../bpf/rdmatrace.c -- -Wall -Werror -mcpu=v2
+//go:generate go run github.com/cilium/ebpf/cmd/bpf2go -cc clang-14 -strip llvm-strip-14 -tags linux -target amd64,arm64 -output-stem probes -type record_type -type thread_status -type header -type thread_record -type cq_record -type qp_record -type modify_record -type destroy_record -type wait_record -type notify_record -type completion_record -type cq_state_record -type off_cpu_record -type transport_record -type mark_record -type async_record -type cm_hook -type cm_record -type device_file Probes ../../../bpf/rdmatrace.c -- -Wall -Werror -mcpu=v2

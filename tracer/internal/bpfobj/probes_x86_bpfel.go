@@ -23,6 +23,42 @@ type ProbesAsyncRecord struct {
 	Qpn    uint32
 }
 
+type ProbesCmHook uint32
+
+const (
+	ProbesCmHookCM_RESOLVE_ADDRESS ProbesCmHook = 1
+	ProbesCmHookCM_RESOLVE_ROUTE   ProbesCmHook = 2
+	ProbesCmHookCM_CONNECT         ProbesCmHook = 3
+	ProbesCmHookCM_CALL_FAILED     ProbesCmHook = 4
+	ProbesCmHookCM_LISTEN          ProbesCmHook = 5
+	ProbesCmHookCM_LISTENER_FOUND  ProbesCmHook = 6
+	ProbesCmHookCM_EVENT           ProbesCmHook = 7
+	ProbesCmHookCM_DROPPED         ProbesCmHook = 8
+	ProbesCmHookCM_ACCEPT          ProbesCmHook = 9
+	ProbesCmHookCM_REJECT          ProbesCmHook = 10
+	ProbesCmHookCM_DESTROY         ProbesCmHook = 11
+	ProbesCmHookCM_MESSAGE_SENT    ProbesCmHook = 12
+	ProbesCmHookCM_MESSAGE_ARRIVED ProbesCmHook = 13
+)
+
+type ProbesCmRecord struct {
+	_         structs.HostLayout
+	Header    ProbesHeader
+	Id        uint64
+	Exchange  uint64
+	Hook      uint32
+	Pid       uint32
+	Traced    uint32
+	Value     int32
+	Status    int32
+	Device    uint32
+	Qpn       uint32
+	TimeoutMs uint32
+	Local     [24]uint8
+	Peer      [24]uint8
+	Comm      [16]uint8
+}
+
 type ProbesCompletionRecord struct {
 	_      structs.HostLayout
 	Header ProbesHeader
@@ -129,6 +165,18 @@ type ProbesLayout struct {
 	RvtCqQueue       uint32
 	RvtCqWork        uint32
 	Mlx5CqCore       uint32
+	CmIdDevice       uint32
+	CmIdSource       uint32
+	CmIdDestination  uint32
+	CmIdTask         uint32
+	CmIdBacklog      uint32
+	CmEventCode      uint32
+	CmEventStatus    uint32
+	CmParametersQpn  uint32
+	MadSendData      uint32
+	MadSendAgent     uint32
+	MadSendTimeout   uint32
+	MadAgentDevice   uint32
 }
 
 type ProbesLosses struct {
@@ -217,6 +265,7 @@ const (
 	ProbesRecordTypeRECORD_TRANSPORT  ProbesRecordType = 14
 	ProbesRecordTypeRECORD_MARK       ProbesRecordType = 15
 	ProbesRecordTypeRECORD_ASYNC      ProbesRecordType = 16
+	ProbesRecordTypeRECORD_CM         ProbesRecordType = 17
 )
 
 type ProbesSettings struct {
@@ -284,7 +333,19 @@ const (
 	ProbesMapTraced                    = "traced"
 	ProbesProgAdoptObject              = "adopt_object"
 	ProbesProgAdoptThreads             = "adopt_threads"
+	ProbesProgCmDestroy                = "cm_destroy"
+	ProbesProgCmEvent                  = "cm_event"
+	ProbesProgCmEventHandled           = "cm_event_handled"
+	ProbesProgCmMessageArrived         = "cm_message_arrived"
+	ProbesProgCmMessageSent            = "cm_message_sent"
+	ProbesProgCmReject                 = "cm_reject"
+	ProbesProgCmRequestForListener     = "cm_request_for_listener"
 	ProbesProgFentryChannelRead        = "fentry_channel_read"
+	ProbesProgFentryCmAccept           = "fentry_cm_accept"
+	ProbesProgFentryCmConnect          = "fentry_cm_connect"
+	ProbesProgFentryCmListen           = "fentry_cm_listen"
+	ProbesProgFentryCmResolveAddress   = "fentry_cm_resolve_address"
+	ProbesProgFentryCmResolveRoute     = "fentry_cm_resolve_route"
 	ProbesProgFentryCompletionEvent    = "fentry_completion_event"
 	ProbesProgFentryCqAsyncEvent       = "fentry_cq_async_event"
 	ProbesProgFentryCreateCq           = "fentry_create_cq"
@@ -308,6 +369,9 @@ const (
 	ProbesProgFentryRxeTransmit        = "fentry_rxe_transmit"
 	ProbesProgFentrySrqAsyncEvent      = "fentry_srq_async_event"
 	ProbesProgFexitChannelReadDone     = "fexit_channel_read_done"
+	ProbesProgFexitCmCallOf2Done       = "fexit_cm_call_of_2_done"
+	ProbesProgFexitCmCallOf3Done       = "fexit_cm_call_of_3_done"
+	ProbesProgFexitCmCallOf4Done       = "fexit_cm_call_of_4_done"
 	ProbesProgFexitVerbOf1Done         = "fexit_verb_of_1_done"
 	ProbesProgFexitVerbOf2Done         = "fexit_verb_of_2_done"
 	ProbesProgFexitVerbOf4Done         = "fexit_verb_of_4_done"
@@ -317,6 +381,11 @@ const (
 	ProbesProgIrqEntry                 = "irq_entry"
 	ProbesProgIrqExit                  = "irq_exit"
 	ProbesProgKprobeChannelRead        = "kprobe_channel_read"
+	ProbesProgKprobeCmAccept           = "kprobe_cm_accept"
+	ProbesProgKprobeCmConnect          = "kprobe_cm_connect"
+	ProbesProgKprobeCmListen           = "kprobe_cm_listen"
+	ProbesProgKprobeCmResolveAddress   = "kprobe_cm_resolve_address"
+	ProbesProgKprobeCmResolveRoute     = "kprobe_cm_resolve_route"
 	ProbesProgKprobeCompletionEvent    = "kprobe_completion_event"
 	ProbesProgKprobeCqAsyncEvent       = "kprobe_cq_async_event"
 	ProbesProgKprobeCreateCq           = "kprobe_create_cq"
@@ -340,6 +409,9 @@ const (
 	ProbesProgKprobeRxeTransmit        = "kprobe_rxe_transmit"
 	ProbesProgKprobeSrqAsyncEvent      = "kprobe_srq_async_event"
 	ProbesProgKretprobeChannelReadDone = "kretprobe_channel_read_done"
+	ProbesProgKretprobeCmCallOf2Done   = "kretprobe_cm_call_of_2_done"
+	ProbesProgKretprobeCmCallOf3Done   = "kretprobe_cm_call_of_3_done"
+	ProbesProgKretprobeCmCallOf4Done   = "kretprobe_cm_call_of_4_done"
 	ProbesProgKretprobeVerbOf1Done     = "kretprobe_verb_of_1_done"
 	ProbesProgKretprobeVerbOf2Done     = "kretprobe_verb_of_2_done"
 	ProbesProgKretprobeVerbOf4Done     = "kretprobe_verb_of_4_done"
@@ -357,6 +429,8 @@ const (
 	ProbesProgThreadSwitch             = "thread_switch"
 	ProbesProgThreadWaking             = "thread_waking"
 	ProbesVarExportedAsyncRecord       = "exported_async_record"
+	ProbesVarExportedCmHook            = "exported_cm_hook"
+	ProbesVarExportedCmRecord          = "exported_cm_record"
 	ProbesVarExportedCompletionRecord  = "exported_completion_record"
 	ProbesVarExportedCqRecord          = "exported_cq_record"
 	ProbesVarExportedCqStateRecord     = "exported_cq_state_record"
@@ -424,7 +498,19 @@ type ProbesSpecs struct {
 type ProbesProgramSpecs struct {
 	AdoptObject              *ebpf.ProgramSpec `ebpf:"adopt_object"`
 	AdoptThreads             *ebpf.ProgramSpec `ebpf:"adopt_threads"`
+	CmDestroy                *ebpf.ProgramSpec `ebpf:"cm_destroy"`
+	CmEvent                  *ebpf.ProgramSpec `ebpf:"cm_event"`
+	CmEventHandled           *ebpf.ProgramSpec `ebpf:"cm_event_handled"`
+	CmMessageArrived         *ebpf.ProgramSpec `ebpf:"cm_message_arrived"`
+	CmMessageSent            *ebpf.ProgramSpec `ebpf:"cm_message_sent"`
+	CmReject                 *ebpf.ProgramSpec `ebpf:"cm_reject"`
+	CmRequestForListener     *ebpf.ProgramSpec `ebpf:"cm_request_for_listener"`
 	FentryChannelRead        *ebpf.ProgramSpec `ebpf:"fentry_channel_read"`
+	FentryCmAccept           *ebpf.ProgramSpec `ebpf:"fentry_cm_accept"`
+	FentryCmConnect          *ebpf.ProgramSpec `ebpf:"fentry_cm_connect"`
+	FentryCmListen           *ebpf.ProgramSpec `ebpf:"fentry_cm_listen"`
+	FentryCmResolveAddress   *ebpf.ProgramSpec `ebpf:"fentry_cm_resolve_address"`
+	FentryCmResolveRoute     *ebpf.ProgramSpec `ebpf:"fentry_cm_resolve_route"`
 	FentryCompletionEvent    *ebpf.ProgramSpec `ebpf:"fentry_completion_event"`
 	FentryCqAsyncEvent       *ebpf.ProgramSpec `ebpf:"fentry_cq_async_event"`
 	FentryCreateCq           *ebpf.ProgramSpec `ebpf:"fentry_create_cq"`
@@ -448,6 +534,9 @@ type ProbesProgramSpecs struct {
 	FentryRxeTransmit        *ebpf.ProgramSpec `ebpf:"fentry_rxe_transmit"`
 	FentrySrqAsyncEvent      *ebpf.ProgramSpec `ebpf:"fentry_srq_async_event"`
 	FexitChannelReadDone     *ebpf.ProgramSpec `ebpf:"fexit_channel_read_done"`
+	FexitCmCallOf2Done       *ebpf.ProgramSpec `ebpf:"fexit_cm_call_of_2_done"`
+	FexitCmCallOf3Done       *ebpf.ProgramSpec `ebpf:"fexit_cm_call_of_3_done"`
+	FexitCmCallOf4Done       *ebpf.ProgramSpec `ebpf:"fexit_cm_call_of_4_done"`
 	FexitVerbOf1Done         *ebpf.ProgramSpec `ebpf:"fexit_verb_of_1_done"`
 	FexitVerbOf2Done         *ebpf.ProgramSpec `ebpf:"fexit_verb_of_2_done"`
 	FexitVerbOf4Done         *ebpf.ProgramSpec `ebpf:"fexit_verb_of_4_done"`
@@ -457,6 +546,11 @@ type ProbesProgramSpecs struct {
 	IrqEntry                 *ebpf.ProgramSpec `ebpf:"irq_entry"`
 	IrqExit                  *ebpf.ProgramSpec `ebpf:"irq_exit"`
 	KprobeChannelRead        *ebpf.ProgramSpec `ebpf:"kprobe_channel_read"`
+	KprobeCmAccept           *ebpf.ProgramSpec `ebpf:"kprobe_cm_accept"`
+	KprobeCmConnect          *ebpf.ProgramSpec `ebpf:"kprobe_cm_connect"`
+	KprobeCmListen           *ebpf.ProgramSpec `ebpf:"kprobe_cm_listen"`
+	KprobeCmResolveAddress   *ebpf.ProgramSpec `ebpf:"kprobe_cm_resolve_address"`
+	KprobeCmResolveRoute     *ebpf.ProgramSpec `ebpf:"kprobe_cm_resolve_route"`
 	KprobeCompletionEvent    *ebpf.ProgramSpec `ebpf:"kprobe_completion_event"`
 	KprobeCqAsyncEvent       *ebpf.ProgramSpec `ebpf:"kprobe_cq_async_event"`
 	KprobeCreateCq           *ebpf.ProgramSpec `ebpf:"kprobe_create_cq"`
@@ -480,6 +574,9 @@ type ProbesProgramSpecs struct {
 	KprobeRxeTransmit        *ebpf.ProgramSpec `ebpf:"kprobe_rxe_transmit"`
 	KprobeSrqAsyncEvent      *ebpf.ProgramSpec `ebpf:"kprobe_srq_async_event"`
 	KretprobeChannelReadDone *ebpf.ProgramSpec `ebpf:"kretprobe_channel_read_done"`
+	KretprobeCmCallOf2Done   *ebpf.ProgramSpec `ebpf:"kretprobe_cm_call_of_2_done"`
+	KretprobeCmCallOf3Done   *ebpf.ProgramSpec `ebpf:"kretprobe_cm_call_of_3_done"`
+	KretprobeCmCallOf4Done   *ebpf.ProgramSpec `ebpf:"kretprobe_cm_call_of_4_done"`
 	KretprobeVerbOf1Done     *ebpf.ProgramSpec `ebpf:"kretprobe_verb_of_1_done"`
 	KretprobeVerbOf2Done     *ebpf.ProgramSpec `ebpf:"kretprobe_verb_of_2_done"`
 	KretprobeVerbOf4Done     *ebpf.ProgramSpec `ebpf:"kretprobe_verb_of_4_done"`
@@ -517,6 +614,8 @@ type ProbesMapSpecs struct {
 // It can be passed ebpf.CollectionSpec.Assign.
 type ProbesVariableSpecs struct {
 	ExportedAsyncRecord      *ebpf.VariableSpec `ebpf:"exported_async_record"`
+	ExportedCmHook           *ebpf.VariableSpec `ebpf:"exported_cm_hook"`
+	ExportedCmRecord         *ebpf.VariableSpec `ebpf:"exported_cm_record"`
 	ExportedCompletionRecord *ebpf.VariableSpec `ebpf:"exported_completion_record"`
 	ExportedCqRecord         *ebpf.VariableSpec `ebpf:"exported_cq_record"`
 	ExportedCqStateRecord    *ebpf.VariableSpec `ebpf:"exported_cq_state_record"`
@@ -588,6 +687,8 @@ func (m *ProbesMaps) Close() error {
 // It can be passed to LoadProbesObjects or ebpf.CollectionSpec.LoadAndAssign.
 type ProbesVariables struct {
 	ExportedAsyncRecord      *ebpf.Variable `ebpf:"exported_async_record"`
+	ExportedCmHook           *ebpf.Variable `ebpf:"exported_cm_hook"`
+	ExportedCmRecord         *ebpf.Variable `ebpf:"exported_cm_record"`
 	ExportedCompletionRecord *ebpf.Variable `ebpf:"exported_completion_record"`
 	ExportedCqRecord         *ebpf.Variable `ebpf:"exported_cq_record"`
 	ExportedCqStateRecord    *ebpf.Variable `ebpf:"exported_cq_state_record"`
@@ -617,7 +718,19 @@ type ProbesVariables struct {
 type ProbesPrograms struct {
 	AdoptObject              *ebpf.Program `ebpf:"adopt_object"`
 	AdoptThreads             *ebpf.Program `ebpf:"adopt_threads"`
+	CmDestroy                *ebpf.Program `ebpf:"cm_destroy"`
+	CmEvent                  *ebpf.Program `ebpf:"cm_event"`
+	CmEventHandled           *ebpf.Program `ebpf:"cm_event_handled"`
+	CmMessageArrived         *ebpf.Program `ebpf:"cm_message_arrived"`
+	CmMessageSent            *ebpf.Program `ebpf:"cm_message_sent"`
+	CmReject                 *ebpf.Program `ebpf:"cm_reject"`
+	CmRequestForListener     *ebpf.Program `ebpf:"cm_request_for_listener"`
 	FentryChannelRead        *ebpf.Program `ebpf:"fentry_channel_read"`
+	FentryCmAccept           *ebpf.Program `ebpf:"fentry_cm_accept"`
+	FentryCmConnect          *ebpf.Program `ebpf:"fentry_cm_connect"`
+	FentryCmListen           *ebpf.Program `ebpf:"fentry_cm_listen"`
+	FentryCmResolveAddress   *ebpf.Program `ebpf:"fentry_cm_resolve_address"`
+	FentryCmResolveRoute     *ebpf.Program `ebpf:"fentry_cm_resolve_route"`
 	FentryCompletionEvent    *ebpf.Program `ebpf:"fentry_completion_event"`
 	FentryCqAsyncEvent       *ebpf.Program `ebpf:"fentry_cq_async_event"`
 	FentryCreateCq           *ebpf.Program `ebpf:"fentry_create_cq"`
@@ -641,6 +754,9 @@ type ProbesPrograms struct {
 	FentryRxeTransmit        *ebpf.Program `ebpf:"fentry_rxe_transmit"`
 	FentrySrqAsyncEvent      *ebpf.Program `ebpf:"fentry_srq_async_event"`
 	FexitChannelReadDone     *ebpf.Program `ebpf:"fexit_channel_read_done"`
+	FexitCmCallOf2Done       *ebpf.Program `ebpf:"fexit_cm_call_of_2_done"`
+	FexitCmCallOf3Done       *ebpf.Program `ebpf:"fexit_cm_call_of_3_done"`
+	FexitCmCallOf4Done       *ebpf.Program `ebpf:"fexit_cm_call_of_4_done"`
 	FexitVerbOf1Done         *ebpf.Program `ebpf:"fexit_verb_of_1_done"`
 	FexitVerbOf2Done         *ebpf.Program `ebpf:"fexit_verb_of_2_done"`
 	FexitVerbOf4Done         *ebpf.Program `ebpf:"fexit_verb_of_4_done"`
@@ -650,6 +766,11 @@ type ProbesPrograms struct {
 	IrqEntry                 *ebpf.Program `ebpf:"irq_entry"`
 	IrqExit                  *ebpf.Program `ebpf:"irq_exit"`
 	KprobeChannelRead        *ebpf.Program `ebpf:"kprobe_channel_read"`
+	KprobeCmAccept           *ebpf.Program `ebpf:"kprobe_cm_accept"`
+	KprobeCmConnect          *ebpf.Program `ebpf:"kprobe_cm_connect"`
+	KprobeCmListen           *ebpf.Program `ebpf:"kprobe_cm_listen"`
+	KprobeCmResolveAddress   *ebpf.Program `ebpf:"kprobe_cm_resolve_address"`
+	KprobeCmResolveRoute     *ebpf.Program `ebpf:"kprobe_cm_resolve_route"`
 	KprobeCompletionEvent    *ebpf.Program `ebpf:"kprobe_completion_event"`
 	KprobeCqAsyncEvent       *ebpf.Program `ebpf:"kprobe_cq_async_event"`
 	KprobeCreateCq           *ebpf.Program `ebpf:"kprobe_create_cq"`
@@ -673,6 +794,9 @@ type ProbesPrograms struct {
 	KprobeRxeTransmit        *ebpf.Program `ebpf:"kprobe_rxe_transmit"`
 	KprobeSrqAsyncEvent      *ebpf.Program `ebpf:"kprobe_srq_async_event"`
 	KretprobeChannelReadDone *ebpf.Program `ebpf:"kretprobe_channel_read_done"`
+	KretprobeCmCallOf2Done   *ebpf.Program `ebpf:"kretprobe_cm_call_of_2_done"`
+	KretprobeCmCallOf3Done   *ebpf.Program `ebpf:"kretprobe_cm_call_of_3_done"`
+	KretprobeCmCallOf4Done   *ebpf.Program `ebpf:"kretprobe_cm_call_of_4_done"`
 	KretprobeVerbOf1Done     *ebpf.Program `ebpf:"kretprobe_verb_of_1_done"`
 	KretprobeVerbOf2Done     *ebpf.Program `ebpf:"kretprobe_verb_of_2_done"`
 	KretprobeVerbOf4Done     *ebpf.Program `ebpf:"kretprobe_verb_of_4_done"`
@@ -695,7 +819,19 @@ func (p *ProbesPrograms) Close() error {
 	return _ProbesClose(
 		p.AdoptObject,
 		p.AdoptThreads,
+		p.CmDestroy,
+		p.CmEvent,
+		p.CmEventHandled,
+		p.CmMessageArrived,
+		p.CmMessageSent,
+		p.CmReject,
+		p.CmRequestForListener,
 		p.FentryChannelRead,
+		p.FentryCmAccept,
+		p.FentryCmConnect,
+		p.FentryCmListen,
+		p.FentryCmResolveAddress,
+		p.FentryCmResolveRoute,
 		p.FentryCompletionEvent,
 		p.FentryCqAsyncEvent,
 		p.FentryCreateCq,
@@ -719,6 +855,9 @@ func (p *ProbesPrograms) Close() error {
 		p.FentryRxeTransmit,
 		p.FentrySrqAsyncEvent,
 		p.FexitChannelReadDone,
+		p.FexitCmCallOf2Done,
+		p.FexitCmCallOf3Done,
+		p.FexitCmCallOf4Done,
 		p.FexitVerbOf1Done,
 		p.FexitVerbOf2Done,
 		p.FexitVerbOf4Done,
@@ -728,6 +867,11 @@ func (p *ProbesPrograms) Close() error {
 		p.IrqEntry,
 		p.IrqExit,
 		p.KprobeChannelRead,
+		p.KprobeCmAccept,
+		p.KprobeCmConnect,
+		p.KprobeCmListen,
+		p.KprobeCmResolveAddress,
+		p.KprobeCmResolveRoute,
 		p.KprobeCompletionEvent,
 		p.KprobeCqAsyncEvent,
 		p.KprobeCreateCq,
@@ -751,6 +895,9 @@ func (p *ProbesPrograms) Close() error {
 		p.KprobeRxeTransmit,
 		p.KprobeSrqAsyncEvent,
 		p.KretprobeChannelReadDone,
+		p.KretprobeCmCallOf2Done,
+		p.KretprobeCmCallOf3Done,
+		p.KretprobeCmCallOf4Done,
 		p.KretprobeVerbOf1Done,
 		p.KretprobeVerbOf2Done,
 		p.KretprobeVerbOf4Done,

@@ -42,6 +42,7 @@ type Decoder struct {
 	qps         map[QPKey]*qp
 	cqNumbers   numbers
 	lastChannel int64
+	cm          connections
 }
 
 // New makes a Decoder that writes each event into the slot that next gives it.
@@ -49,7 +50,7 @@ func New(next func() *trace.Event, listener Listener, attributes layout.Attribut
 	return &Decoder{
 		Threads: map[int64]*Thread{}, next: next, listener: listener, attributes: attributes, stall: stall,
 		processes: map[int64]bool{}, cqs: map[uint64]*CQ{}, channels: map[uint64]*Channel{},
-		channelsOf: map[int64][]*Channel{}, qps: map[QPKey]*qp{},
+		channelsOf: map[int64][]*Channel{}, qps: map[QPKey]*qp{}, cm: newConnections(),
 	}
 }
 
@@ -77,6 +78,8 @@ func (d *Decoder) Decode(record []byte) {
 		d.offCPU(view[bpfobj.ProbesOffCpuRecord](record))
 	case bpfobj.ProbesRecordTypeRECORD_ASYNC:
 		d.async(view[bpfobj.ProbesAsyncRecord](record))
+	case bpfobj.ProbesRecordTypeRECORD_CM:
+		d.connectionRecord(view[bpfobj.ProbesCmRecord](record))
 	case bpfobj.ProbesRecordTypeRECORD_THREAD:
 		d.thread(view[bpfobj.ProbesThreadRecord](record))
 	case bpfobj.ProbesRecordTypeRECORD_EXIT:

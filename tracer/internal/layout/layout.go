@@ -40,7 +40,7 @@ func Load(cache *btf.Cache) (*Layout, error) {
 		return nil, fmt.Errorf("read the kernel's BTF: %w", err)
 	}
 	var types Types
-	for _, name := range []string{"ib_core", "ib_uverbs", "rdma_rxe", "rdmavt", "mlx5_ib"} {
+	for _, name := range []string{"ib_core", "ib_uverbs", "rdma_rxe", "rdmavt", "mlx5_ib", "rdma_cm"} {
 		if module, err := cache.Module(name); err == nil {
 			types = append(types, module)
 		}
@@ -56,6 +56,7 @@ func Of(types Types) (*Layout, error) {
 	l.findUverbs(r)
 	l.findRxe(r)
 	l.findAdapters(r)
+	l.findConnections(r)
 	return l, r.err
 }
 
