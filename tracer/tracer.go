@@ -98,6 +98,9 @@ func Start(out io.Writer, options Options) (_ *Tracer, err error) {
 	return t, nil
 }
 
+// Preflight says what this host or process lacks for recording, and the remedy. Start calls it too.
+func Preflight() error { return host.Preflight() }
+
 // Survey attaches every probe and detaches it again, and says how each fared.
 func Survey() ([]Probe, error) {
 	set, err := attach(Options{Stall: stall.DefaultThreshold})

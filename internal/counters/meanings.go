@@ -124,3 +124,12 @@ func (m Meaning) Failure() bool {
 		return false
 	}
 }
+
+// Knows reports whether a driver has counters for both RNR NAKs and ACK timeouts, so that flat ones clear it.
+func Knows(driver string) bool {
+	var rnr, timeout bool
+	for _, meaning := range meanings[driver] {
+		rnr, timeout = rnr || meaning == RNRReceived, timeout || meaning == ACKTimeout
+	}
+	return rnr && timeout
+}

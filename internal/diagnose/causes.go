@@ -1,5 +1,10 @@
 package diagnose
 
+import (
+	"maps"
+	"slices"
+)
+
 // Cause is the name of a cause. Scripts depend on these names.
 type Cause string
 
@@ -64,3 +69,17 @@ const (
 	Likely Confidence = "likely"
 	None   Confidence = "none"
 )
+
+// Causes lists every cause's name.
+func Causes() []Cause { return slices.Sorted(maps.Keys(titles)) }
+
+// isFault is false for a wait in which nothing is known to have gone wrong.
+func (c Cause) isFault() bool { return c != PeerLate && c != Undetermined }
+
+// IsFailure is true for an error, which matters however short it was.
+func (c Cause) IsFailure() bool {
+	return slices.Contains([]Cause{RetryExceeded, RNRExceeded, CompletionError, CQOverrun, AsyncError, CMRejected}, c)
+}
+
+// onTheWire is true for what holds up a whole connection, and not only one thread.
+func (c Cause) onTheWire() bool { return c == RNRRetry || c == Retransmit || c.IsFailure() }

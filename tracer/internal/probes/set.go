@@ -15,6 +15,7 @@ import (
 	"github.com/cilium/ebpf/btf"
 	"github.com/cilium/ebpf/link"
 	"github.com/cilium/ebpf/rlimit"
+	"golang.org/x/sys/unix"
 
 	"github.com/rdmatrace/rdmatrace/internal/event"
 	"github.com/rdmatrace/rdmatrace/tracer/internal/bpfobj"
@@ -41,6 +42,7 @@ type Set struct {
 	Rings    []*ebpf.Map
 
 	options  Options
+	memlock  unix.Rlimit
 	spec     *ebpf.CollectionSpec
 	types    *btf.Cache
 	tables   *ebpf.Collection
@@ -66,6 +68,7 @@ func Load(options Options) (_ *Set, err error) {
 		return nil, fmt.Errorf("read the built-in probes: %w", err)
 	}
 	// Before 5.11, tables count against the locked-memory limit. If it cannot be lifted, creating them says so.
+	_ = unix.Getrlimit(unix.RLIMIT_MEMLOCK, &s.memlock)
 	_ = rlimit.RemoveMemlock()
 	if err := s.createTables(); err != nil {
 		return nil, explainTables(err)
@@ -150,8 +153,12 @@ func (s *Set) load(name, attachTo string) (*ebpf.Program, error) {
 	return loaded.Programs[name], nil
 }
 
-// DoneLoading frees the kernel's types, which are most of the recorder's memory.
-func (s *Set) DoneLoading() { s.spec, s.types = nil, nil }
+// DoneLoading frees the kernel's types, which are most of the recorder's memory, and puts the
+// locked-memory limit back, since a traced command would inherit it. Lowering a limit cannot fail.
+func (s *Set) DoneLoading() {
+	s.spec, s.types = nil, nil
+	_ = unix.Setrlimit(unix.RLIMIT_MEMLOCK, &s.memlock)
+}
 
 // Detach stops the probes. What they have recorded can still be read.
 func (s *Set) Detach() {

@@ -1,0 +1,157 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rdmatrace/rdmatrace/internal/launch"
+	"github.com/rdmatrace/rdmatrace/internal/report/text"
+)
+
+func init() { subcommands = append(subcommands, newRecordCommand) }
+
+// exitRecorderFailed is the status of 'record -- COMMAND' when the failure is its own, as with env.
+const exitRecorderFailed = 125
+
+type recordCommand struct {
+	recordFlags
+	pids     []int
+	duration time.Duration
+	user     string
+}
+
+func newRecordCommand() *cobra.Command {
+	r := &recordCommand{recordFlags: recordFlags{live: true}}
+	cmd := &cobra.Command{
+		Use:   "record [flags] (-- COMMAND... | -p PID | -a)",
+		Short: "Trace a program, and diagnose its stalls",
+		Long: "Trace a command with its threads and children, a running process, or every process. Stalls are\n" +
+			"told of while they last, and diagnosed at the end. Everything that rdmatrace says goes to the\n" +
+			"standard error, and with a command it exits with that command's status.",
+		Example: "  sudo rdmatrace record -o app.rdt -- ./app\n" +
+			"  sudo rdmatrace record -p 4242 --duration 10s\n" +
+			"  sudo rdmatrace record -a --stalls-only --max-size 200M",
+		RunE: r.run,
+	}
+	r.register(cmd)
+	flags := cmd.Flags()
+	flags.SetInterspersed(false)
+	flags.IntSliceVarP(&r.pids, "pid", "p", nil, "trace the running process `PID` and its descendants; may be repeated")
+	flags.BoolVarP(&r.options.All, "all", "a", false, "trace every process")
+	flags.DurationVar(&r.duration, "duration", 0, "stop recording after this long; a command goes on untraced")
+	flags.BoolVar(&r.options.Calls, "calls", false, "also see posts and arming in user space, and sample for lock contention")
+	flags.StringVar(&r.user, "user", "", "run the command as user `NAME`")
+	return cmd
+}
+
+func (r *recordCommand) run(cmd *cobra.Command, command []string) error {
+	targets := 0
+	for _, chosen := range []bool{len(command) > 0, len(r.pids) > 0, r.options.All} {
+		if chosen {
+			targets++
+		}
+	}
+	switch {
+	case targets != 1:
+		return usageErrorf("say what to record, in one way: -- COMMAND, -p PID or -a")
+	case r.duration < 0:
+		return usageErrorf("--duration must be above 0, such as 30s")
+	case r.user != "" && len(command) == 0:
+		return usageErrorf("--user is for a command that rdmatrace starts")
+	}
+	if err := r.check(); err != nil {
+		return err
+	}
+	// A closed standard error must not cost the trace its end.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	if len(command) == 0 {
+		return r.attach(cmd)
+	}
+	status, err := r.launch(cmd, command)
+	if status == 0 && err != nil {
+		status = exitRecorderFailed
+	}
+	if status == 0 {
+		return nil
+	}
+	return exitError{status, err}
+}
+
+// timeLimit fires when --duration is over, or never.
+func (r *recordCommand) timeLimit() <-chan time.Time {
+	if r.duration == 0 {
+		return nil
+	}
+	return time.After(r.duration)
+}
+
+// attach records processes that are running already, until they end or the user has had enough.
+func (r *recordCommand) attach(cmd *cobra.Command) error {
+	var err error
+	if r.options.PIDs, err = launch.CheckTargets(r.pids); err != nil {
+		return err
+	}
+	signals := launch.Interruptions()
+	s, err := startSession(cmd, &r.recordFlags)
+	if err != nil {
+		return err
+	}
+	cmd.PrintErrf("rdmatrace: recording to %s; press Ctrl-C to stop\n", text.Safe(s.path))
+	select {
+	case <-signals:
+	case <-r.timeLimit():
+	case <-launch.AllEnded(r.options.PIDs):
+	}
+	signal.Stop(signals)
+	return s.conclude()
+}
+
+// launch records a command, and gives its exit status.
+func (r *recordCommand) launch(cmd *cobra.Command, command []string) (int, error) {
+	child, err := launch.Prepare(command, r.user)
+	if err != nil {
+		return launch.StatusOf(err), err
+	}
+	s, err := startSession(cmd, &r.recordFlags)
+	if err != nil {
+		return exitRecorderFailed, err
+	}
+	// The command inherits this, and so is traced from its first instruction.
+	if err := s.Follow(os.Getpid()); err != nil {
+		s.discard()
+		return exitRecorderFailed, err
+	}
+	if err := child.Start(); err != nil {
+		s.discard()
+		return launch.StatusOf(err), err
+	}
+	// Only now, so that the command inherits whatever signals were ignored.
+	signals := launch.Interruptions()
+	child.Wait(signals, r.timeLimit())
+	err = s.conclude()
+	status, running := child.Leave(signals)
+	if running != 0 {
+		cmd.PrintErrf("rdmatrace: the command is left running, untraced, as pid %d\n", running)
+	}
+	return status, err
+}
+
+// conclude ends a recording, and prints its diagnosis to the standard error.
+func (s *session) conclude() error {
+	report, err := s.finish()
+	if report == nil {
+		return err
+	}
+	s.cmd.PrintErrln()
+	if printErr := writeReport(s.cmd.ErrOrStderr(), report); printErr != nil && !errors.Is(printErr, syscall.EPIPE) {
+		err = errors.Join(err, fmt.Errorf("print the diagnosis: %w", printErr))
+	}
+	s.cmd.PrintErrf("\nThe trace is in %s.\n", text.Safe(s.path))
+	return err
+}

@@ -1,0 +1,97 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rdmatrace/rdmatrace/internal/diagnose"
+	"github.com/rdmatrace/rdmatrace/internal/report/jsonreport"
+	"github.com/rdmatrace/rdmatrace/internal/units"
+)
+
+func init() { subcommands = append(subcommands, newReportCommand) }
+
+type reportFlags struct {
+	json   bool
+	stall  time.Duration
+	failOn []string
+}
+
+func newReportCommand() *cobra.Command {
+	var f reportFlags
+	cmd := &cobra.Command{
+		Use:   "report [flags] FILE...",
+		Short: "Name the cause of each stall in traces",
+		Long: "Diagnose traces, folders of traces or bundles. Traces from several hosts are merged into one\n" +
+			"diagnosis. This needs no root, and no RDMA.",
+		Example: "  rdmatrace report app.rdt\n" +
+			"  rdmatrace report --html stalls.html job/\n" +
+			"  rdmatrace report --json --stall 200ms --fail-on rnr-retry,missed-wakeup app.rdt",
+		Args: needTraces,
+		RunE: func(cmd *cobra.Command, paths []string) error { return f.report(cmd, paths) },
+	}
+	flags := cmd.Flags()
+	flags.BoolVar(&f.json, "json", false, "print JSON rather than text")
+	flags.DurationVar(&f.stall, "stall", 0, "shortest wait that counts as a stall (default: the recording's)")
+	flags.StringSliceVar(&f.failOn, "fail-on", nil, "exit with 3 if a finding has one of these `CAUSES`; 'any' is all but peer-late")
+	return cmd
+}
+
+func needTraces(_ *cobra.Command, paths []string) error {
+	if len(paths) == 0 {
+		return usageErrorf("name a trace, a folder of traces or a bundle")
+	}
+	return nil
+}
+
+func (f *reportFlags) report(cmd *cobra.Command, paths []string) error {
+	fatal, err := parseCauses(f.failOn)
+	if err != nil {
+		return err
+	}
+	if cmd.Flags().Changed("stall") && f.stall <= 0 {
+		return usageErrorf("--stall must be above 0, such as 10ms")
+	}
+	report, err := loadReport(cmd, paths, f.stall)
+	if err != nil {
+		return err
+	}
+	if f.json {
+		err = jsonreport.Write(cmd.OutOrStdout(), report)
+	} else {
+		err = printReport(cmd, report)
+	}
+	if err != nil {
+		return fmt.Errorf("print the report: %w", err)
+	}
+	return failIfFound(report, fatal)
+}
+
+func parseCauses(names []string) ([]diagnose.Cause, error) {
+	var causes []diagnose.Cause
+	for _, name := range names {
+		switch cause := diagnose.Cause(strings.TrimSpace(name)); {
+		case cause == "any":
+			causes = append(causes, slices.DeleteFunc(diagnose.Causes(), func(c diagnose.Cause) bool { return c == diagnose.PeerLate })...)
+		case cause.Title() == "":
+			return nil, usageErrorf("--fail-on: %q is not a cause; choose from any, %s", name,
+				strings.ReplaceAll(strings.Trim(fmt.Sprint(diagnose.Causes()), "[]"), " ", ", "))
+		default:
+			causes = append(causes, cause)
+		}
+	}
+	return causes, nil
+}
+
+func failIfFound(report *diagnose.Report, fatal []diagnose.Cause) error {
+	matched := slices.DeleteFunc(slices.Clone(report.Findings), func(f *diagnose.Finding) bool { return !slices.Contains(fatal, f.Cause) })
+	if len(matched) == 0 {
+		return nil
+	}
+	return exitError{exitMatched, fmt.Errorf("--fail-on matched %s; the first is finding %d (%s)",
+		units.Count(len(matched), "finding"), matched[0].ID, matched[0].Cause)}
+}

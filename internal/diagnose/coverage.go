@@ -1,0 +1,97 @@
+package diagnose
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/rdmatrace/rdmatrace/internal/counters"
+	"github.com/rdmatrace/rdmatrace/internal/event"
+	"github.com/rdmatrace/rdmatrace/internal/merge"
+	"github.com/rdmatrace/rdmatrace/internal/stall"
+	"github.com/rdmatrace/rdmatrace/internal/units"
+)
+
+func coverageOf(host *merge.Host) Coverage {
+	c := Coverage{Host: host}
+	c.describeProbes()
+	var devices []int64
+	for _, qp := range host.QPs {
+		if !slices.Contains(devices, qp.Device) {
+			devices = append(devices, qp.Device)
+			c.describeDevice(qp.Device)
+		}
+	}
+	if host.Meta.StallsOnly {
+		c.Seen = append(c.Seen, "Detail was kept only around stalls; the histograms count everything.")
+	}
+	c.describeLosses()
+	for _, note := range host.Notes {
+		list := &c.Unseen
+		if note.Topic == event.TopicCallsSeen {
+			list = &c.Seen
+		}
+		if text := strings.TrimSuffix(note.Text, ".") + "."; note.Text != "" && !slices.Contains(*list, text) {
+			*list = append(*list, text)
+		}
+	}
+	for _, warning := range host.Warnings {
+		c.Unseen = append(c.Unseen, strings.ToUpper(warning[:1])+warning[1:]+".")
+	}
+	return c
+}
+
+func (c *Coverage) describeProbes() {
+	var attached, needed int
+	for _, probe := range c.Host.Meta.Probes {
+		switch {
+		case probe.Method != "":
+			attached++
+			needed++
+		case !probe.Unneeded:
+			needed++
+			c.Unseen = append(c.Unseen, fmt.Sprintf("The probe on %s (%s) did not attach: %s.", probe.Hook, probe.Group, probe.Problem))
+		}
+	}
+	c.Seen = append(c.Seen, fmt.Sprintf("%d of %d probes attached on kernel %s; %s, %d lost.",
+		attached, needed, c.Host.Meta.Host.Kernel, units.Count(c.Host.Events, "event"), c.Host.LostEvents))
+}
+
+func (c *Coverage) describeDevice(index int64) {
+	host := c.Host
+	name, driver := host.DeviceName(index), host.Driver(index)
+	period := units.Duration(time.Duration(host.Meta.CounterPeriod))
+	switch {
+	case seesTransport(host, index):
+		c.Seen = append(c.Seen, fmt.Sprintf("%s (%s): every completion and retry, for each QP, so all causes can be confirmed.", name, driver))
+		return
+	case counters.Knows(driver):
+		c.Seen = append(c.Seen, fmt.Sprintf("%s (%s): retries and failures only by port counters, read every %s, so those causes are at most likely.",
+			name, driver, period))
+	default:
+		c.Unseen = append(c.Unseen, fmt.Sprintf("%s (%s): retries, since none of its counters is known to show them.", name, driver))
+	}
+	unseen := "completions and their status"
+	if !host.Noted(event.TopicCallsSeen) {
+		unseen += ", and arming (--calls shows it)"
+	}
+	if driver == "mlx5" && event.Sees(host.Meta.Probes, event.SeesMlx5) {
+		unseen += "; delivery is timed from the interrupt"
+	}
+	c.Unseen = append(c.Unseen, fmt.Sprintf("%s: %s.", name, unseen))
+}
+
+func (c *Coverage) describeLosses() {
+	var totals []stall.Loss
+	for _, loss := range c.Host.Losses {
+		if i := slices.IndexFunc(totals, func(total stall.Loss) bool { return total.Reason == loss.Reason }); i >= 0 {
+			totals[i].Count += loss.Count
+		} else {
+			totals = append(totals, loss)
+		}
+	}
+	for _, total := range totals {
+		c.Unseen = append(c.Unseen, fmt.Sprintf("%s lost (%v). No finding rests on their absence.", units.Count(total.Count, "event"), total.Reason))
+	}
+}

@@ -1,0 +1,144 @@
+package diagnose
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/rdmatrace/rdmatrace/internal/merge"
+	"github.com/rdmatrace/rdmatrace/internal/stall"
+)
+
+// analysis is one run of the rules over a job.
+type analysis struct {
+	job      *merge.Job
+	findings []*Finding
+	// waits holds every stall on a completion channel or a CQ, and waitsOn those that each QP could have ended.
+	waits   []*wait
+	waitsOn map[*stall.QP][]*wait
+	// byQP and byProcess find the findings that a late peer may have had. Each list is in order of End.
+	byQP      map[*stall.QP][]*Finding
+	byProcess map[processKey][]*Finding
+	// reported is how much of each episode, refusal, counter step or failure is in a finding already.
+	reported map[any]time.Duration
+	// twins holds the stalls seen so far, since two recorders on one machine may trace one thread.
+	twins map[twinKey][]*stall.Stall
+}
+
+type processKey struct {
+	host *merge.Host
+	pid  int64
+}
+
+// Diagnose names the cause of every stall, hang and failure in a job.
+func Diagnose(job *merge.Job) *Report {
+	a := &analysis{
+		job: job, waitsOn: map[*stall.QP][]*wait{}, byQP: map[*stall.QP][]*Finding{},
+		byProcess: map[processKey][]*Finding{}, reported: map[any]time.Duration{}, twins: map[twinKey][]*stall.Stall{},
+	}
+	for _, host := range job.Hosts {
+		a.collectStalls(host)
+	}
+	// Root causes come first, so that the waits which are left over can point at them.
+	for _, host := range job.Hosts {
+		a.findFailures(host)
+	}
+	for _, host := range job.Hosts {
+		a.findCountedFailures(host)
+	}
+	a.explainWaits()
+	for _, host := range job.Hosts {
+		a.findUnawaitedRetries(host)
+		a.findUnawaitedSteps(host)
+	}
+	a.explainRemainingWaits()
+	return newReport(job, a.findings)
+}
+
+// add takes a finding, and files it under the QPs that it holds up.
+func (a *analysis) add(f *Finding, qps ...*stall.QP) {
+	a.findings = append(a.findings, f)
+	for _, qp := range qps {
+		a.byQP[qp] = append(a.byQP[qp], f)
+	}
+	key := processKey{f.Host, f.PID}
+	a.byProcess[key] = append(a.byProcess[key], f)
+}
+
+// explanation is one cause's claim on a wait.
+type explanation struct {
+	cause Cause
+	// share is how much of the wait it accounts for.
+	share time.Duration
+	// decisive is for a cause that keeps a hang going, however late in the wait it began.
+	decisive bool
+	write    func(*Finding)
+}
+
+// explainWaits gives each wait the cause that accounts for most of it, if one accounts for half.
+func (a *analysis) explainWaits() {
+	// A retry belongs to the thread that waits for its send. Only if none does may another have it.
+	for _, sendersOnly := range []bool{true, false} {
+		for _, w := range a.waits {
+			if w.finding == nil {
+				a.explain(w, sendersOnly)
+			}
+		}
+	}
+}
+
+func (a *analysis) explain(w *wait, sendersOnly bool) {
+	w.claims = slices.DeleteFunc([]explanation{
+		w.missedWakeup(), w.keptFromRunning(), w.lateDelivery(),
+		a.rnrWait(w, sendersOnly), a.lossWait(w, sendersOnly),
+	}, func(e explanation) bool { return e.share <= 0 })
+	slices.SortStableFunc(w.claims, func(x, y explanation) int { return cmp.Compare(y.share, x.share) })
+	best := slices.IndexFunc(w.claims, func(e explanation) bool { return e.decisive || 2*e.share >= w.Duration() })
+	// The end of the wait may be among what was lost, and then not even its length is known.
+	if best < 0 || w.Ongoing && w.loss() != nil {
+		return
+	}
+	f := a.findingOf(w)
+	f.Cause = w.claims[best].cause
+	w.claims[best].write(f)
+	w.noteOtherClaims(f)
+	w.noteDelivery(f)
+}
+
+// coverOf is how much of a span lies inside at least one of the others.
+func coverOf(span stall.Span, parts []stall.Span) time.Duration {
+	slices.SortFunc(parts, func(x, y stall.Span) int { return cmp.Compare(x.Start, y.Start) })
+	var covered time.Duration
+	for _, part := range parts {
+		covered += span.Overlap(part)
+		span.Start = max(span.Start, part.End)
+	}
+	return covered
+}
+
+// touching narrows items that are in time order to those that touch a span.
+func touching[T any](items []T, span stall.Span, spanOf func(T) stall.Span) []T {
+	first, _ := slices.BinarySearchFunc(items, span.Start, func(item T, start int64) int {
+		return cmp.Or(cmp.Compare(spanOf(item).End, start), 1)
+	})
+	last := first
+	for last < len(items) && spanOf(items[last]).Start <= span.End {
+		last++
+	}
+	return items[first:last]
+}
+
+func instantSpan(time int64) stall.Span { return stall.Span{Start: time, End: time} }
+
+// widen moves both ends of a span outwards.
+func widen(span stall.Span, by time.Duration) stall.Span {
+	return stall.Span{Start: span.Start - int64(by), End: span.End + int64(by)}
+}
+
+// onClockOf converts a span of one host to another's clock.
+func onClockOf(to, from *merge.Host, span stall.Span) stall.Span {
+	return stall.Span{
+		Start: to.Clock.FromJob(from.Clock.ToJob(span.Start)),
+		End:   to.Clock.FromJob(from.Clock.ToJob(span.End)),
+	}
+}

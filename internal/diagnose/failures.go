@@ -1,0 +1,160 @@
+package diagnose
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/rdmatrace/rdmatrace/internal/event"
+	"github.com/rdmatrace/rdmatrace/internal/merge"
+	"github.com/rdmatrace/rdmatrace/internal/stall"
+	"github.com/rdmatrace/rdmatrace/internal/units"
+)
+
+// findFailures reports the failures that probes saw: the first error of each QP, CQ or port.
+func (a *analysis) findFailures(host *merge.Host) {
+	for _, failure := range host.Failures {
+		switch {
+		case failure.Completion != nil:
+			a.blameCompletion(a.failureFinding(host, failure, instantSpan(failure.Time)), host, failure)
+		case failure.Async != nil:
+			a.findAsyncError(host, failure)
+		}
+	}
+}
+
+// failureFinding starts a failure's finding, as that of the wait which it ended if there was one.
+// The failure happened at some time in when.
+func (a *analysis) failureFinding(host *merge.Host, failure *stall.Failure, when stall.Span) *Finding {
+	a.reported[failure] = 1
+	span := instantSpan(failure.Time)
+	if episode := failure.Episode; episode != nil {
+		a.reported[episode] += episode.Duration()
+		span.Start = episode.Start
+	}
+	var f *Finding
+	if w := a.waitEndedBy(failure.QP, when); w != nil {
+		f = a.findingOf(w)
+	} else {
+		f = a.findingOn(merge.End{Host: host, QP: failure.QP}, span)
+		if c := failure.Completion; c != nil {
+			f.addStep(host, failure.Time, failure.QP.DeviceName, fmt.Sprintf("QP %d %s", c.QPN, describeCompletion(*c)))
+		}
+	}
+	f.QP, f.Confidence = failure.QP, Confirmed
+	if failure.Episode != nil {
+		tellEpisode(f, host, failure.Episode)
+	}
+	return f
+}
+
+func (a *analysis) waitEndedBy(qp *stall.QP, when stall.Span) *wait {
+	var best *wait
+	for _, w := range a.waitsOn[qp] {
+		if w.finding != nil || !w.Touches(when) {
+			continue
+		}
+		if best == nil || w.awaitsSendsOf(qp) && (!best.awaitsSendsOf(qp) || w.Duration() > best.Duration()) {
+			best = w
+		}
+	}
+	return best
+}
+
+func (a *analysis) blameCompletion(f *Finding, host *merge.Host, failure *stall.Failure) {
+	end, status := merge.End{Host: host, QP: failure.QP}, failure.Completion.Status
+	f.addEvidence("The first failed completion on %s has status %d (%v).", nameQP(end.QP), int64(status), status)
+	switch status {
+	case event.StatusRetryExceeded:
+		a.blameRetryExceeded(f, end, failure)
+	case event.StatusRNRExceeded:
+		a.blameRNRExceeded(f, end, failure)
+	default:
+		a.blameWorkRequest(f, end, status)
+	}
+	if failure.Flushed > 0 {
+		f.addEvidence("As a consequence, %s flushed (status 5).", flushedRequests(failure.Flushed))
+	}
+}
+
+func flushedRequests(n int64) string {
+	if n == 1 {
+		return "1 more work request was"
+	}
+	return fmt.Sprintf("%d more work requests were", n)
+}
+
+func (a *analysis) blameRNRExceeded(f *Finding, end merge.End, failure *stall.Failure) {
+	f.Cause = RNRExceeded
+	f.Summary = a.describeRNR(end) + " Its RNR retries ran out, and the QP is now in the error state."
+	f.Advice = rnrAdvice + " To wait rather than fail, set rnr_retry to 7 (no limit); under rdma_cm that is the peer's rnr_retry_count."
+	if end.QP.Has(event.AttrRNRRetry) {
+		f.addEvidence("Its rnr_retry is %d.", end.QP.Attr.RNRRetry)
+	}
+	if peer, traced := a.job.Peer(end.QP); traced {
+		f.Culprit = peer.Host
+	}
+	if episode := failure.Episode; episode != nil && episode.RNR {
+		f.addEvidence("It received %s, each asking for a wait of %s.", units.Count(episode.NAKs, "RNR NAK"), units.Timer(episode.Backoff))
+		a.noteReceiver(f, end.Host, episode)
+	}
+}
+
+// statusAdvice says what usually lies behind a failed work request.
+var statusAdvice = map[event.Status]string{
+	event.StatusLocalLength:      "Post receives at least as long as the longest message, and check the lengths of the scatter list.",
+	event.StatusLocalQPOperation: "Check the work request against the QP's limits. On Soft-RoCE this is also a receive that is shorter than the message.",
+	event.StatusLocalProtection:  "Check that the buffer lies inside the memory region of its lkey, in the QP's protection domain, with local write access.",
+	event.StatusRemoteInvalid:    "Check that the peer's receive is long enough, that its QP allows this operation, and that both ends have the same path MTU.",
+	event.StatusRemoteAccess:     "Check the rkey, address and length against the peer's memory region, and the access flags of that region and of the peer's QP.",
+	event.StatusRemoteOperation:  "The peer could not complete the request. Look at its receive: one that is too short, or has a bad lkey, does this.",
+}
+
+func (a *analysis) blameWorkRequest(f *Finding, end merge.End, status event.Status) {
+	f.Cause, f.Advice = CompletionError, statusAdvice[status]
+	if f.Advice == "" {
+		f.Advice = "Log the completion's wr_id and vendor_err, and give the vendor that code with this report."
+	}
+	f.Summary = fmt.Sprintf("A work request of %s on %s failed: %v. Its peer is %s.",
+		a.nameOwner(end), nameQP(end.QP), status, strings.TrimPrefix(a.namePeer(end.QP), "the peer "))
+	peer, traced := a.job.Peer(end.QP)
+	if !traced {
+		return
+	}
+	noteMTUs(f, end.QP, peer.QP)
+	if theirs := peer.QP.Failure; theirs != nil && theirs.Completion != nil {
+		f.addEvidence("The peer's own first error is status %d (%v).", int64(theirs.Completion.Status), theirs.Completion.Status)
+	}
+}
+
+func noteMTUs(f *Finding, ours, theirs *stall.QP) bool {
+	differ := ours.Has(event.AttrMTU) && theirs.Has(event.AttrMTU) && ours.Attr.MTU != theirs.Attr.MTU
+	if differ {
+		f.addEvidence("The path MTUs differ: %d here, %d at the peer.", ours.Attr.MTU, theirs.Attr.MTU)
+	}
+	return differ
+}
+
+// linkFailures makes a requester's remote error the consequence of the responder's own, where both were seen.
+func (a *analysis) linkFailures() {
+	const sameIncident = time.Second
+	remote := []event.Status{event.StatusRemoteInvalid, event.StatusRemoteAccess, event.StatusRemoteOperation}
+	isRemote := func(qp *stall.QP) bool {
+		return qp.Failure != nil && qp.Failure.Completion != nil && slices.Contains(remote, qp.Failure.Completion.Status)
+	}
+	for _, f := range a.findings {
+		if f.Cause != CompletionError || f.QP == nil || !isRemote(f.QP) {
+			continue
+		}
+		peer, traced := a.job.Peer(f.QP)
+		if !traced || isRemote(peer.QP) {
+			continue
+		}
+		for _, theirs := range a.byQP[peer.QP] {
+			if theirs.Cause == CompletionError && theirs.QP == peer.QP && widen(theirs.span(), sameIncident).Touches(f.span()) {
+				f.CausedBy = theirs
+			}
+		}
+	}
+}

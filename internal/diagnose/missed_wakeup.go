@@ -1,0 +1,165 @@
+package diagnose
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/rdmatrace/rdmatrace/internal/event"
+	"github.com/rdmatrace/rdmatrace/internal/stall"
+	"github.com/rdmatrace/rdmatrace/internal/units"
+)
+
+const wakeupAdvice = "Before every sleep: call ibv_req_notify_cq, then poll the CQ until it is empty, and only " +
+	"then wait. An event announces the next completion after an arming, never one that is there already."
+
+// missedWakeup claims the time that the thread slept while a completion lay in one of its CQs.
+func (w *wait) missedWakeup() explanation {
+	var best explanation
+	for i, state := range w.CQStates {
+		if state.Queued == 0 || state.Undelivered != 0 || w.pollsLazily(state) {
+			continue
+		}
+		lay := w.timeQueued(i)
+		if share := w.Overlap(lay); share > best.share {
+			decisive := w.Ongoing && lay.End == w.End && share >= w.host.Threshold
+			best = explanation{MissedWakeup, share, decisive, func(f *Finding) { w.blameArming(f, state, share) }}
+		}
+	}
+	if best.share == 0 {
+		return w.unarmedSleep()
+	}
+	return best
+}
+
+// timeQueued is from the last completion before one look at a CQ until the CQ was emptied or an event came.
+func (w *wait) timeQueued(look int) stall.Span {
+	state := w.CQStates[look]
+	lay := w.Span
+	if state.CompletionAge != 0 {
+		lay.Start = state.Time - state.CompletionAge
+	}
+	for _, later := range w.CQStates[look+1:] {
+		if later.CQ == state.CQ && (later.Queued == 0 || later.Undelivered != 0) {
+			// All that is known is that it lay there at the earlier look.
+			lay.End = state.Time
+			if later.Undelivered != 0 {
+				lay.End = later.Time - later.CompletionAge
+			}
+			break
+		}
+	}
+	if d := w.Delivery; d != nil {
+		lay.End = min(lay.End, d.Time-d.OriginAge)
+	}
+	if state.NotifyAge != 0 && state.Time-state.NotifyAge >= w.Start {
+		lay.End = min(lay.End, state.Time-state.NotifyAge)
+	}
+	return lay
+}
+
+// pollsLazily recognises a CQ that shares a channel and is not meant to wake anyone, as send CQs often are.
+func (w *wait) pollsLazily(state stall.CQState) bool {
+	return state.Armed == event.NotArmed && state.NotifyAge == 0 &&
+		slices.ContainsFunc(w.CQStates, func(other stall.CQState) bool { return other.Armed != event.NotArmed })
+}
+
+func (w *wait) blameArming(f *Finding, state stall.CQState, share time.Duration) {
+	f.Confidence, f.Culprit, f.Advice = Confirmed, w.host, wakeupAdvice
+	completed := state.Time - state.CompletionAge
+	announced := state.NotifyAge != 0 && state.NotifyAge <= state.CompletionAge
+	var why string
+	switch {
+	case state.Armed == event.ArmedSolicited:
+		why = "The CQ was armed for solicited completions only, and this one was not solicited."
+		f.Advice = "Arm with solicited_only = 0, or have the sender set IBV_SEND_SOLICITED on the message that must wake the receiver."
+		if !w.Ongoing {
+			// Letting completions gather until a solicited one comes is what that arming is for.
+			f.Confidence = Likely
+		}
+	case announced:
+		why = "Its event had been delivered and read, and the CQ was not then polled until empty."
+	case state.Armed == event.ArmedNext:
+		why = "The CQ was armed only after that completion had arrived, and was not polled again before the sleep."
+	case state.NotifyAge != 0:
+		why = "The CQ was not armed again after its last event."
+		f.addEvidence("Its last event was %s before the wait began, and each arming gives one event only.",
+			units.Duration(time.Duration(w.Start-(state.Time-state.NotifyAge))))
+	default:
+		why = "The CQ was not armed."
+	}
+	f.Summary = fmt.Sprintf("%s (pid %d) slept in %s for %s while a completion lay in its CQ. %s",
+		w.thread(), w.PID, w.call(), units.Duration(share), why)
+	f.addEvidence("With the thread asleep on its channel, the CQ held %s (armed: %v) and no event was on its way.",
+		units.Count(state.Queued, "completion"), state.Armed)
+	if state.CompletionAge != 0 && completed < w.Start {
+		f.addStep(w.host, completed, "kernel", "the last completion is written")
+	}
+	for _, cq := range w.CQs {
+		if cq.CQ.CQ.CQ == state.CQ && cq.LastArm > completed && cq.LastArm < w.Start {
+			f.addEvidence("The arming call came %s after the completion.", units.Duration(time.Duration(cq.LastArm-completed)))
+			f.addStep(w.host, cq.LastArm, w.thread(), "arms the CQ")
+		}
+	}
+}
+
+// unarmedSleep is what --calls can show where the CQ's contents are hidden: a hang that no event can end.
+func (w *wait) unarmedSleep() explanation {
+	if !w.Ongoing || !w.Verb.OnChannel() || len(w.CQs) == 0 || w.Delivery != nil || w.seesCQs() {
+		return explanation{}
+	}
+	var lastEvent int64
+	for _, cq := range w.CQs {
+		if cq.LastNotify == 0 || cq.LastArm >= cq.LastNotify || !w.seesCallsSince(cq.LastNotify) {
+			return explanation{}
+		}
+		lastEvent = max(lastEvent, cq.LastNotify)
+	}
+	return explanation{MissedWakeup, w.Duration(), true, func(f *Finding) {
+		f.Confidence, f.Culprit, f.Advice = Likely, w.host, wakeupAdvice
+		f.Summary = fmt.Sprintf("%s (pid %d) sleeps in %s, and nothing can wake it: the CQ was not armed again after its last event.",
+			w.thread(), w.PID, w.call())
+		f.addEvidence("The last event was %s before the wait began, and --calls saw no ibv_req_notify_cq since.",
+			units.Duration(time.Duration(w.Start-lastEvent)))
+		f.addEvidence("Whether a completion lies in the CQ cannot be seen on this device.")
+	}}
+}
+
+// seesCQs reports whether the contents of the wait's CQs were looked at.
+func (w *wait) seesCQs() bool {
+	return len(w.CQStates) > 0 && len(w.CQs) > 0 && seesTransport(w.host, w.CQs[0].Device)
+}
+
+// seesCallsSince reports whether --calls saw every post and arming of the process, from a time to the wait's end.
+func (w *wait) seesCallsSince(since int64) bool {
+	seen := false
+	for _, note := range w.host.Notes {
+		switch {
+		case note.PID != 0 && note.PID != w.PID || note.Time > w.End:
+		case note.Topic == event.TopicCallsSeen:
+			seen = seen || note.Time <= since
+		case note.Topic == event.TopicCallsUnseen:
+			seen = false
+		}
+	}
+	return seen && !slices.ContainsFunc(w.host.Losses, func(loss stall.Loss) bool { return loss.End >= since })
+}
+
+// noteWakeup says whether a missed wake-up is ruled out.
+func (w *wait) noteWakeup(f *Finding) {
+	occupied := slices.ContainsFunc(w.CQStates, func(state stall.CQState) bool { return state.Queued > 0 && w.pollsLazily(state) })
+	armed := len(w.CQs) > 0 && !slices.ContainsFunc(w.CQs, func(cq stall.AwaitedCQ) bool { return cq.LastArm == 0 })
+	switch {
+	case w.Verb == 0:
+	case occupied:
+		f.NotExcluded = append(f.NotExcluded, "a missed wake-up: another CQ on the channel held completions, and was never seen armed")
+	case w.seesCQs():
+		f.RuledOut = append(f.RuledOut, string(MissedWakeup))
+	case len(w.CQs) > 0 && seesTransport(w.host, w.CQs[0].Device):
+		f.NotExcluded = append(f.NotExcluded, "a missed wake-up: the wait ended before its CQ was looked at")
+	case armed && w.seesCallsSince(w.Start):
+		f.NotExcluded = append(f.NotExcluded, "a missed wake-up by a late arming; --calls shows that the CQ was armed, but not what it held")
+	default:
+		f.NotExcluded = append(f.NotExcluded, "a missed wake-up, since the kernel sees neither arming nor completions here; --calls shows the arming")
+	}
+}

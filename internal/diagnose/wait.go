@@ -1,0 +1,213 @@
+package diagnose
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/rdmatrace/rdmatrace/internal/event"
+	"github.com/rdmatrace/rdmatrace/internal/merge"
+	"github.com/rdmatrace/rdmatrace/internal/stall"
+	"github.com/rdmatrace/rdmatrace/internal/units"
+)
+
+// wait is a stall on a completion channel or a CQ, while it is being diagnosed.
+type wait struct {
+	*stall.Stall
+	host *merge.Host
+	// qps are those whose work could have ended it, and subject is the one that did, or the only one.
+	qps     []*stall.QP
+	subject *stall.QP
+	// completion is the first that came while it lasted, or nil if none was seen.
+	completion *stall.Completion
+	claims     []explanation
+	finding    *Finding
+}
+
+type twinKey struct {
+	boot string
+	tid  int64
+}
+
+func (a *analysis) collectStalls(host *merge.Host) {
+	seen := map[twinKey][]*stall.Stall{}
+	for _, s := range host.Stalls {
+		key := twinKey{host.Meta.Host.BootID, s.TID}
+		same := func(other *stall.Stall) bool { return 2*other.Overlap(s.Span) > s.Duration() }
+		if s.Duration() < host.Threshold || slices.ContainsFunc(touching(a.twins[key], s.Span, stallSpan), same) {
+			continue
+		}
+		seen[key] = append(seen[key], s)
+		w := newWait(host, s)
+		switch {
+		case s.Verb == 0 || s.Verb.OnChannel():
+			a.waits = append(a.waits, w)
+			for _, qp := range w.qps {
+				a.waitsOn[qp] = append(a.waitsOn[qp], w)
+			}
+		case s.Verb != event.VerbGetCMEvent:
+			a.explainVerb(w)
+		}
+	}
+	for key, stalls := range seen {
+		a.twins[key] = append(a.twins[key], stalls...)
+		slices.SortFunc(a.twins[key], func(x, y *stall.Stall) int { return cmp.Compare(x.End, y.End) })
+	}
+}
+
+func stallSpan(s *stall.Stall) stall.Span { return s.Span }
+func waitSpan(w *wait) stall.Span         { return w.Span }
+
+func newWait(host *merge.Host, s *stall.Stall) *wait {
+	w := &wait{Stall: s, host: host, subject: s.QP}
+	for i, cq := range s.CQs {
+		completed := cq.Completion.Time != 0 && cq.Completion.Time <= s.End
+		if completed && (w.completion == nil || cq.Completion.Time < w.completion.Time) {
+			w.completion = &s.CQs[i].Completion
+		}
+		for _, qp := range cq.QPs {
+			// A QP with two CQs on the channel is taken with its send CQ.
+			if qp.AliveDuring(s.Span) && (qp.Send == cq.CQ || !w.awaits(qp.Send)) {
+				w.qps = append(w.qps, qp)
+			}
+		}
+	}
+	if len(w.qps) == 0 && s.Verb.OnChannel() {
+		// Where the CQs could not be decoded, any QP of the process may be the one.
+		for _, qp := range host.QPs {
+			if qp.PID == s.PID && qp.Send == nil && qp.AliveDuring(s.Span) {
+				w.qps = append(w.qps, qp)
+			}
+		}
+	}
+	if w.subject == nil {
+		w.subject = w.findSubject()
+	}
+	return w
+}
+
+func (w *wait) findSubject() *stall.QP {
+	candidates := w.qps
+	switch {
+	case w.completion != nil:
+		candidates = filter(w.qps, func(qp *stall.QP) bool { return qp.QPN == w.completion.QPN })
+	case w.Delivery != nil:
+		candidates = filter(w.qps, func(qp *stall.QP) bool { return qp.Send == w.Delivery.From || qp.Recv == w.Delivery.From })
+	}
+	if len(candidates) == 1 {
+		return candidates[0]
+	}
+	return nil
+}
+
+func filter[T any](items []T, keep func(T) bool) []T {
+	var kept []T
+	for _, item := range items {
+		if keep(item) {
+			kept = append(kept, item)
+		}
+	}
+	return kept
+}
+
+func (w *wait) awaits(cq *stall.CQ) bool {
+	return slices.ContainsFunc(w.CQs, func(awaited stall.AwaitedCQ) bool { return awaited.CQ == cq })
+}
+
+// awaitsSendsOf reports whether a send of this QP could have ended the wait.
+func (w *wait) awaitsSendsOf(qp *stall.QP) bool { return qp.Send == nil || w.awaits(qp.Send) }
+
+// loss finds a stretch of missing events that could bear on the wait.
+func (w *wait) loss() *stall.Loss {
+	for i, loss := range w.host.Losses {
+		// An object that found its table full stays unseen from then on.
+		if loss.Touches(w.Span) || loss.Reason == event.LostTableFull && loss.Start <= w.End {
+			return &w.host.Losses[i]
+		}
+	}
+	return nil
+}
+
+func (w *wait) call() string {
+	if w.Verb == 0 {
+		return "ibv_poll_cq"
+	}
+	return w.Verb.String()
+}
+
+func (w *wait) thread() string { return cmp.Or(w.Comm, fmt.Sprintf("thread %d", w.TID)) }
+
+// findingOf starts the wait's finding, for a rule to fill in.
+func (a *analysis) findingOf(w *wait) *Finding {
+	f := &Finding{
+		Cause: Undetermined, Confidence: None, Host: w.host, PID: w.PID, TID: w.TID, Comm: w.Comm, Call: w.call(),
+		Start: w.host.Clock.ToJob(w.Start), Duration: w.Duration(), Ongoing: w.Ongoing, Stack: w.Stack, QP: w.subject,
+	}
+	if w.Flags&event.WaitBeforeAttach != 0 {
+		f.Evidence = append(f.Evidence, "The thread was asleep already when the recording began, so the wait is longer than shown.")
+	}
+	w.tell(f)
+	w.finding = f
+	a.add(f, w.qps...)
+	return f
+}
+
+// tell adds the steps that every wait has.
+func (w *wait) tell(f *Finding) {
+	step := func(at int64, actor, text string) {
+		if at >= w.Start && at <= w.End {
+			f.addStep(w.host, at, actor, text)
+		}
+	}
+	step(w.Start, w.thread(), "waits in "+w.call())
+	if c := w.completion; c != nil {
+		step(c.Time, w.host.DeviceName(w.CQs[0].Device), fmt.Sprintf("QP %d %s", c.QPN, describeCompletion(c.Completion)))
+	}
+	if d := w.Delivery; d != nil {
+		if d.IRQ != 0 {
+			step(d.Time-d.OriginAge, "kernel", fmt.Sprintf("IRQ %d on CPU %d", d.IRQ, d.OriginCPU))
+		}
+		text := "completion event"
+		if w.Woken != 0 {
+			text += ", thread woken"
+		}
+		step(d.Time, "kernel", text)
+	}
+	if w.Woken != 0 && w.Ran-w.Woken >= int64(time.Millisecond) {
+		step(w.Ran, w.thread(), "gets a CPU")
+	}
+	switch {
+	case w.Ongoing:
+		step(w.End, w.thread(), "is still waiting")
+	case w.Flags&event.WaitAbandoned != 0:
+		step(w.End, w.thread(), "stops waiting, with no event")
+	default:
+		step(w.End, w.thread(), "returns")
+	}
+}
+
+func describeCompletion(c event.Completion) string {
+	if c.Status != event.StatusSuccess {
+		return fmt.Sprintf("fails: %v", c.Status)
+	}
+	return fmt.Sprintf("completes: %v", c.Opcode)
+}
+
+func (f *Finding) addStep(host *merge.Host, at int64, actor, text string) {
+	f.Steps = append(f.Steps, Step{host.Clock.ToJob(at), host, actor, text})
+}
+
+func (f *Finding) addEvidence(format string, args ...any) {
+	f.Evidence = append(f.Evidence, fmt.Sprintf(format, args...))
+}
+
+// noteOtherClaims says so when a second cause accounts for a part of the wait that matters.
+func (w *wait) noteOtherClaims(f *Finding) {
+	for _, claim := range w.claims {
+		if claim.cause != f.Cause && claim.share >= max(w.host.Threshold, w.Duration()/10) {
+			f.addEvidence("Another cause overlaps: %s (%s) accounts for up to %s of this wait.",
+				claim.cause, claim.cause.Title(), units.Duration(claim.share))
+		}
+	}
+}
