@@ -115,19 +115,28 @@ func overlap(a, b string) bool {
 
 func (r *Report) checkProbes() {
 	for _, probe := range r.Probes {
-		if probe.Method == "" && !probe.Unneeded {
-			r.warn("probe", probeRemedy(probe, r.Host.VendorStack), "%s did not attach: %s", probe.Hook, probe.Problem)
+		if probe.Method != "" || probe.Unneeded {
+			continue
 		}
+		check := Check{"probe", Warning, probe.Hook + " did not attach: " + probe.Problem, r.probeRemedy(probe)}
+		if probe.Group == event.SeesWaits { // The recorder refuses to start without these.
+			check.Status = Problem
+		}
+		r.Checks = append(r.Checks, check)
+	}
+	hasUCM := slices.ContainsFunc(r.Host.Modules, func(m facts.Module) bool { return m.Name == "rdma_ucm" })
+	if !r.sees(event.SeesConnections) && !hasUCM {
+		r.warn("rdma_ucm", "run 'modprobe rdma_ucm' before recording", "it is not loaded, so connections will not be seen")
 	}
 }
 
-func probeRemedy(probe event.Probe, vendorStack string) string {
+func (r *Report) probeRemedy(probe event.Probe) string {
 	switch {
-	case probe.Group == event.SeesConnections && strings.Contains(probe.Problem, "not loaded"):
-		return "run 'modprobe rdma_ucm' before recording"
-	case vendorStack != "":
-		return "use the distribution's drivers in place of " + vendorStack + ", or do without what the probe sees"
+	case strings.Contains(probe.Problem, "tracefs"), strings.Contains(probe.Problem, "kprobe_events"):
+		return "mount tracefs on /sys/kernel/tracing, and run as root or with CAP_DAC_OVERRIDE"
+	case r.Host.VendorStack != "":
+		return "use the distribution's drivers in place of " + r.Host.VendorStack + ", or do without what the probe sees"
 	default:
-		return "recording works without it; report it to rdmatrace's maintainers, with the output of 'rdmatrace doctor --json'"
+		return "send the output of 'rdmatrace doctor --json' to rdmatrace's maintainers"
 	}
 }

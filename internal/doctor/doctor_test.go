@@ -55,14 +55,14 @@ func TestEveryWarningIsPrintedWithARemedy(t *testing.T) {
 	if err := report.WriteText(&text); err != nil {
 		t.Fatal(err)
 	}
-	for _, want := range []string{"subnet manager", "could do 16.0 GT/s x16", "own NUMA node", "98>0-7",
+	for _, want := range []string{"subnet manager", "could do 16.0 GT/s x16", "own NUMA node", "98>0-7", "modprobe rdma_ucm",
 		"mlx5_eq_comp_int did not attach: no such symbol", "not needed: rdma_rxe is not loaded", "Ready to record."} {
 		if !strings.Contains(text.String(), want) {
 			t.Errorf("%q is missing from:\n%s", want, &text)
 		}
 	}
-	if got := strings.Count(text.String(), "Fix: "); got != 4 {
-		t.Errorf("got %d remedies, want 4", got)
+	if got := strings.Count(text.String(), "Fix: "); got != 5 {
+		t.Errorf("got %d remedies, want 5", got)
 	}
 
 	device.IRQs[1].CPUs = "24"

@@ -87,7 +87,7 @@ func TestFactsOfIrdma(t *testing.T) {
 }
 
 func TestNetlinkIsLeftAloneWithoutRDMA(t *testing.T) {
-	s := system{tree(baseTree), func() (rdmaNetlink, error) {
+	s := system{files: tree(baseTree), dial: func() (rdmaNetlink, error) {
 		t.Fatal("opening the socket would load ib_core")
 		return nil, nil
 	}}

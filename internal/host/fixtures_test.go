@@ -174,7 +174,7 @@ const (
 )
 
 func (k *fakeKernel) on(files fs.FS) system {
-	return system{files, func() (rdmaNetlink, error) { return k, nil }}
+	return system{files, func() (rdmaNetlink, error) { return k, nil }, &recentQPs{}}
 }
 
 func (k *fakeKernel) Close() error        { return nil }

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
+	"time"
 
 	"github.com/rdmatrace/rdmatrace/internal/facts"
 )
@@ -94,8 +96,7 @@ func (s system) opensMlx5(files []string) bool {
 // mlx5Bypass weighs the QPs that the kernel knows of. A library alone proves nothing, since UCX
 // can be told to use plain verbs; but then the kernel would list its connected QPs.
 func (s system) mlx5Bypass(pid int) string {
-	qps, err := s.listQPs()
-	qps = slices.DeleteFunc(qps, func(qp QP) bool { return qp.PID != pid })
+	qps, err := s.recent.of(pid, s.listQPs)
 	if slices.ContainsFunc(qps, func(qp QP) bool { return qp.Type == qpTypeDriver }) {
 		return "drives mlx5 directly, as DEVX programs do (it has QPs of type driver)"
 	}
@@ -109,4 +110,30 @@ func (s system) mlx5Bypass(pid int) string {
 		}
 	}
 	return ""
+}
+
+// recentQPs lets one dump serve a round of inspections. A node may run 128 ranks, and on mlx5 a
+// dump costs a firmware command for every QP of them all.
+type recentQPs struct {
+	sync.Mutex
+	qps   []QP
+	err   error
+	stale time.Time
+}
+
+func (r *recentQPs) of(pid int, list func() ([]QP, error)) ([]QP, error) {
+	const freshFor = 200 * time.Millisecond
+	r.Lock()
+	defer r.Unlock()
+	if began := time.Now(); began.After(r.stale) {
+		r.qps, r.err = list()
+		r.stale = time.Now().Add(max(freshFor, restFactor*time.Since(began)))
+	}
+	var own []QP
+	for _, qp := range r.qps {
+		if qp.PID == pid {
+			own = append(own, qp)
+		}
+	}
+	return own, r.err
 }

@@ -10,10 +10,15 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Requirement is something that recording needs. Problem and Remedy are empty if it is met.
+// Requirement is something that recording needs.
 type Requirement struct {
-	Name, Problem, Remedy string
+	Name string
+	// Met describes the host if it is met. Problem and Remedy are then empty.
+	Met, Problem, Remedy string
 }
+
+// Privileged reports whether this process may load and attach probes.
+func Privileged() bool { return local.needPrivileges().Problem == "" }
 
 // Preflight says in one line why this host cannot be recorded, and what to do about it.
 func Preflight() error { return local.preflight() }
@@ -35,7 +40,7 @@ func (s system) requirements() []Requirement {
 }
 
 func (s system) needPrivileges() Requirement {
-	r := Requirement{Name: "privileges"}
+	r := Requirement{Name: "privileges", Met: "enough to load probes"}
 	effective, _ := strconv.ParseUint(valueOf(s.text("proc/self/status"), "CapEff", ":"), 16, 64)
 	has := func(capability int) bool { return effective&(1<<capability) != 0 }
 	switch {
@@ -60,7 +65,7 @@ func (s system) inUserNamespace() bool {
 }
 
 func (s system) needBTF() Requirement {
-	r := Requirement{Name: "BTF"}
+	r := Requirement{Name: "BTF", Met: "present"}
 	if !s.exists("sys/kernel/btf/vmlinux") {
 		r.Problem = "this kernel has no BTF (/sys/kernel/btf/vmlinux is missing)"
 		r.Remedy = "boot a kernel built with CONFIG_DEBUG_INFO_BTF=y, as those of Debian 11 and later are"
@@ -70,7 +75,7 @@ func (s system) needBTF() Requirement {
 
 // needNoLockdown lets integrity mode pass: only confidentiality mode forbids reading kernel memory.
 func (s system) needNoLockdown() Requirement {
-	r := Requirement{Name: "lockdown"}
+	r := Requirement{Name: "lockdown", Met: "none that forbids probes"}
 	if strings.Contains(s.text("sys/kernel/security/lockdown"), "[confidentiality]") {
 		r.Problem = "kernel lockdown is in confidentiality mode, which forbids probes"
 		r.Remedy = "boot with lockdown=integrity, or turn Secure Boot off"
@@ -79,8 +84,8 @@ func (s system) needNoLockdown() Requirement {
 }
 
 func (s system) needDevice() Requirement {
-	r := Requirement{Name: "devices"}
-	if len(s.list(deviceClass)) == 0 {
+	r := Requirement{Name: "devices", Met: strings.Join(s.list(deviceClass), ", ")}
+	if r.Met == "" {
 		r.Problem = "no RDMA device"
 		r.Remedy = "load the adapter's driver, or add Soft-RoCE with 'rdma link add rxe0 type rxe netdev INTERFACE'"
 	}
@@ -88,7 +93,7 @@ func (s system) needDevice() Requirement {
 }
 
 func (s system) needVerbs() Requirement {
-	r := Requirement{Name: "ib_uverbs"}
+	r := Requirement{Name: "ib_uverbs", Met: "loaded"}
 	if !s.exists(verbsClass) {
 		r.Problem = "ib_uverbs is not loaded, so no program can use RDMA"
 		r.Remedy = "run 'modprobe ib_uverbs'"

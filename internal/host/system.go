@@ -38,11 +38,12 @@ type rdmaNetlink interface {
 // system is a machine's files and its RDMA netlink. Its readers give a zero value for a file that
 // cannot be read: most of sysfs is optional.
 type system struct {
-	files fs.FS
-	dial  func() (rdmaNetlink, error)
+	files  fs.FS
+	dial   func() (rdmaNetlink, error)
+	recent *recentQPs
 }
 
-var local = system{os.DirFS("/"), func() (rdmaNetlink, error) { return nldev.Dial() }}
+var local = system{os.DirFS("/"), func() (rdmaNetlink, error) { return nldev.Dial() }, &recentQPs{}}
 
 var errNoRDMA = errors.New("the kernel's RDMA core is not loaded")
 

@@ -37,8 +37,20 @@ func Elevated() bool {
 	return false
 }
 
+// OpenOwnMemory undoes what the kernel does to an elevated process's /proc files, one of which the
+// eBPF library must read. The caller still cannot ptrace it, for want of the same capabilities.
+func OpenOwnMemory() error {
+	if err := unix.Setrlimit(unix.RLIMIT_CORE, &unix.Rlimit{}); err != nil {
+		return err
+	}
+	return unix.Prctl(unix.PR_SET_DUMPABLE, 1, 0, 0, 0)
+}
+
 func hasCapabilities() bool {
 	var sets [2]unix.CapUserData
 	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])
 	return err != nil || sets[0].Permitted|sets[1].Permitted != 0
 }
+
+// IsPrivilegedCopy reports whether this program is that copy, whether or not it got its capabilities.
+func IsPrivilegedCopy() bool { return filepath.Base(os.Args[0]) == PrivilegedCopy }

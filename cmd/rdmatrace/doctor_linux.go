@@ -1,0 +1,84 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"os/exec"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rdmatrace/rdmatrace/internal/doctor"
+	"github.com/rdmatrace/rdmatrace/internal/event"
+	"github.com/rdmatrace/rdmatrace/internal/host"
+	"github.com/rdmatrace/rdmatrace/internal/ranks"
+	"github.com/rdmatrace/rdmatrace/tracer"
+)
+
+// ampleLockedMemory is more than the usual defaults of 64 KiB and 8 MiB.
+const ampleLockedMemory = 64 << 20
+
+func examineHost() (*doctor.Report, error) {
+	if recorder, found := ranks.FindPrivilegedCopy(); found && !host.Privileged() && !ranks.IsPrivilegedCopy() {
+		return examineThrough(recorder)
+	}
+	var checks []doctor.Check
+	for _, need := range host.Requirements() {
+		check := doctor.Check{Name: need.Name, Status: doctor.OK, Detail: need.Met}
+		if need.Problem != "" {
+			check.Status, check.Detail, check.Remedy = doctor.Problem, need.Problem, need.Remedy
+		}
+		checks = append(checks, check)
+	}
+	recordable := !slices.ContainsFunc(checks, func(c doctor.Check) bool { return c.Status == doctor.Problem })
+	checks = append(checks, checkLockedMemory()) // Trying the probes lifts the limit.
+
+	facts, err := host.Facts()
+	if err != nil {
+		checks = append(checks, doctor.Check{Name: "netlink", Status: doctor.Problem, Detail: err.Error(),
+			Remedy: "run rdmatrace in the network namespace that holds the devices, with netlink sockets allowed"})
+	}
+	if facts.RDMACore == "" {
+		checks = append(checks, doctor.Check{Name: "rdma-core", Status: doctor.Warning,
+			Detail: "libibverbs is not in the usual folders; 'run' needs it, and 'record' does not",
+			Remedy: "install libibverbs1, librdmacm1 and ibverbs-providers, or set LD_LIBRARY_PATH"})
+	}
+	var probes []event.Probe
+	if recordable {
+		surveyed, err := tracer.Survey()
+		if err != nil {
+			checks = append(checks, doctor.Check{Name: "probes", Status: doctor.Problem, Detail: err.Error(),
+				Remedy: "see to that, and run doctor again as root"})
+		}
+		for _, probe := range surveyed {
+			probes = append(probes, event.Probe(probe))
+		}
+	}
+	return doctor.Examine(facts, checks, probes), nil
+}
+
+// examineThrough asks the copy that would do this user's recording.
+func examineThrough(recorder string) (*doctor.Report, error) {
+	output, _ := exec.Command(recorder, "doctor", "--json").Output() // Its status only repeats "ready".
+	var report doctor.Report
+	if err := json.Unmarshal(output, &report); err != nil || len(report.Coverage) != len(report.Host.Devices) {
+		return nil, fmt.Errorf("%s gave no report; install it again from this rdmatrace", recorder)
+	}
+	report.Checks = append(report.Checks, doctor.Check{Name: "recorder", Status: doctor.OK, Detail: recorder})
+	return &report, nil
+}
+
+func checkLockedMemory() doctor.Check {
+	check := doctor.Check{Name: "locked memory", Status: doctor.OK, Detail: "unlimited"}
+	var limit unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) != nil || limit.Cur == unix.RLIM_INFINITY {
+		return check
+	}
+	check.Detail = fmt.Sprintf("limited to %d KiB", limit.Cur>>10)
+	if limit.Cur < ampleLockedMemory {
+		check.Status = doctor.Warning
+		check.Detail += ", which bounds what a program without root can register"
+		check.Remedy = "run 'ulimit -l unlimited', after allowing it in /etc/security/limits.conf"
+	}
+	return check
+}
