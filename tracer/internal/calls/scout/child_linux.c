@@ -8,6 +8,7 @@
 #include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <unistd.h>
 
 enum { MAX_PROVIDERS = 32 };
@@ -120,7 +121,12 @@ __attribute__((constructor)) static void scout(void)
 
 	if (strcmp(program_invocation_name, "rdmatrace-scout"))
 		return;
-	if ((problem = report_providers()))
+	/* libibverbs loads whatever its variables name, which must not get this file's capabilities. */
+	if (getauxval(AT_SECURE) && getuid() != 0)
+		problem = "a copy with file capabilities loads no provider";
+	else
+		problem = report_providers();
+	if (problem)
 		dprintf(STDOUT_FILENO, "\nscout-failed %s\n", problem);
 	else
 		dprintf(STDOUT_FILENO, "\nscout-done\n");
