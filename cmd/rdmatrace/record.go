@@ -46,6 +46,7 @@ func newRecordCommand() *cobra.Command {
 	flags.BoolVarP(&r.options.All, "all", "a", false, "trace every process")
 	flags.DurationVar(&r.duration, "duration", 0, "stop recording after this long; a command goes on untraced")
 	flags.BoolVar(&r.options.Calls, "calls", false, "also see posts and arming in user space, and sample for lock contention")
+	flags.IntVar(&r.options.CallsLimit, "calls-limit", 0, "detach a probe of --calls that fires more than `N` times in a second (default 100000)")
 	flags.StringVar(&r.user, "user", "", "run the command as user `NAME`")
 	return cmd
 }
@@ -62,6 +63,8 @@ func (r *recordCommand) run(cmd *cobra.Command, command []string) error {
 		return usageErrorf("say what to record, in one way: -- COMMAND, -p PID or -a")
 	case r.duration < 0:
 		return usageErrorf("--duration must be above 0, such as 30s")
+	case cmd.Flags().Changed("calls-limit") && (!r.options.Calls || r.options.CallsLimit < 1):
+		return usageErrorf("--calls-limit needs --calls, and a number above 0")
 	case r.user != "" && len(command) == 0:
 		return usageErrorf("--user is for a command that rdmatrace starts")
 	}

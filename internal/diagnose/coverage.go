@@ -26,6 +26,9 @@ func coverageOf(host *merge.Host) Coverage {
 	if host.Meta.StallsOnly {
 		c.Seen = append(c.Seen, "Detail was kept only around stalls; the histograms count everything.")
 	}
+	if sentence := pollingSentence(host); sentence != "" {
+		c.Seen = append(c.Seen, sentence)
+	}
 	c.describeLosses()
 	for _, note := range host.Notes {
 		list := &c.Unseen

@@ -50,6 +50,7 @@ func Diagnose(job *merge.Job) *Report {
 	for _, host := range job.Hosts {
 		a.findUnawaitedRetries(host)
 		a.findUnawaitedSteps(host)
+		a.findings = append(a.findings, contentionFindings(host)...)
 	}
 	a.explainRemainingWaits()
 	return newReport(job, a.findings)

@@ -106,5 +106,5 @@ func pollingSentence(host *merge.Host) string {
 	if spinners > 1 {
 		who = fmt.Sprintf("%d processes spin", spinners)
 	}
-	return fmt.Sprintf("%s on CQs: %.0f%% of the sampled CPU time", who, 100*polling.Seconds()/onCPU.Seconds())
+	return fmt.Sprintf("%s on CQs: %.0f%% of the sampled CPU time.", who, 100*polling.Seconds()/onCPU.Seconds())
 }
