@@ -120,7 +120,7 @@ func (j *Job) dropCopies() {
 		if other := kept[place]; host.Events > other.Events || host.Events == other.Events && host.Complete && !other.Complete {
 			kept[place], host = host, other
 		}
-		j.warnf("%s is the same recording as %s, and is counted once.", host.Source.Name, kept[place].Source.Name)
+		j.warnf("The same recording was given twice, as %s and %s: it is counted once.", kept[place].Source.Name, host.Source.Name)
 	}
 	j.Hosts = kept
 }

@@ -45,7 +45,7 @@ func TestSameRecordingCountsOnce(t *testing.T) {
 	if len(job.Hosts) != 1 || !job.Hosts[0].Complete {
 		t.Errorf("%d hosts, the first complete: %v", len(job.Hosts), job.Hosts[0].Complete)
 	}
-	wantWarning(t, job, "the same recording")
+	wantWarning(t, job, "same recording was given twice")
 }
 
 func TestNamesakesGetASuffix(t *testing.T) {

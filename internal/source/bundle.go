@@ -75,7 +75,7 @@ func listBundle(name string, bundle io.Reader) ([]Trace, error) {
 		total += max(header.Size, 0)
 		if header.Typeflag == tar.TypeReg && isTraceName(path.Base(header.Name)) {
 			here := content.at
-			traces = append(traces, Trace{Name: name + ":" + header.Name, Path: name, Listed: true,
+			traces = append(traces, Trace{Name: name + ":" + printable(header.Name), Path: name, Listed: true,
 				Size: header.Size, member: &here})
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"unicode"
 )
 
 const (
@@ -109,7 +110,7 @@ func tracesIn(folder string) ([]Trace, error) {
 		}
 		path := filepath.Join(folder, entry.Name())
 		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {
-			traces = append(traces, Trace{Name: path, Path: path, Listed: true, Size: info.Size()})
+			traces = append(traces, Trace{Name: printable(path), Path: path, Listed: true, Size: info.Size()})
 		}
 	}
 	return traces, err
@@ -118,6 +119,16 @@ func tracesIn(folder string) ([]Trace, error) {
 // isTraceName leaves out hidden files, such as the "._" twins that macOS adds to archives.
 func isTraceName(name string) bool {
 	return strings.HasSuffix(name, Extension) && !strings.HasPrefix(name, ".")
+}
+
+// printable makes a name that a stranger chose fit for an error message.
+func printable(name string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsPrint(r) {
+			return r
+		}
+		return '?'
+	}, name)
 }
 
 func withoutPath(err error) error {

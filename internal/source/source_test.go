@@ -102,6 +102,13 @@ func TestBundleHoweverItIsPacked(t *testing.T) {
 	}
 }
 
+func TestNamesAreFitForATerminal(t *testing.T) {
+	traces, err := listBundle("b", bytes.NewReader(compress(t, archive(t, "\x1b[2J.rdt"), 1<<20)))
+	if check(t, err); traces[0].Name != "b:?[2J.rdt" {
+		t.Errorf("the name is %q", traces[0].Name)
+	}
+}
+
 func TestCutBundleGivesWhatItHas(t *testing.T) {
 	packed := compress(t, archive(t, "1.rdt", "2.rdt"), 1024)
 	traces, warnings, err := Find([]string{save(t, filepath.Join(t.TempDir(), "cut.tar.gz"), packed[:len(packed)*3/4])})
