@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,6 +19,8 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
+	"github.com/rdmatrace/rdmatrace/internal/report/text"
+	"github.com/rdmatrace/rdmatrace/tracer"
 	"github.com/rdmatrace/rdmatrace/workload"
 )
 
@@ -49,6 +52,7 @@ type experiment struct {
 
 // runFlags are the flags that every experiment has.
 type runFlags struct {
+	record          recordFlags
 	device          string
 	listen, connect string
 	timeout         time.Duration
@@ -62,11 +66,16 @@ func (f *runFlags) register(cmd *cobra.Command) {
 	flags.StringVar(&f.connect, "connect", "", "run only the client, against the server at `ADDR:PORT`")
 	flags.DurationVar(&f.timeout, "timeout", 30*time.Second, "give up on a peer that is silent for this long")
 	flags.BoolVar(&f.noTrace, "no-trace", false, "only measure: no trace, no diagnosis, and no need for root")
+	f.record.register(cmd)
 	cmd.MarkFlagsMutuallyExclusive("listen", "connect")
+	cmd.MarkFlagsMutuallyExclusive("no-trace", "output")
 }
 
 func (f *runFlags) options() (workload.Options, error) {
-	options := workload.Options{Device: f.device, Timeout: f.timeout, Stall: 10 * time.Millisecond}
+	options := workload.Options{Device: f.device, Timeout: f.timeout, Stall: f.record.options.Stall}
+	if err := f.record.check(); err != nil {
+		return options, err
+	}
 	if f.timeout <= 0 {
 		return options, usageErrorf("--timeout must be positive")
 	}
@@ -84,11 +93,11 @@ func (f *runFlags) options() (workload.Options, error) {
 }
 
 // parseEndpoint reads ADDR:PORT, where ADDR may be a host name, or empty for every address.
-func parseEndpoint(flag, text string) (netip.AddrPort, error) {
-	if text == "" {
+func parseEndpoint(flag, value string) (netip.AddrPort, error) {
+	if value == "" {
 		return netip.AddrPort{}, nil
 	}
-	resolved, err := net.ResolveTCPAddr("tcp", text)
+	resolved, err := net.ResolveTCPAddr("tcp", value)
 	if err != nil {
 		return netip.AddrPort{}, usageErrorf("%s needs ADDR:PORT, as in 192.0.2.1:7471 (%v)", flag, err)
 	}
@@ -134,30 +143,62 @@ func (f *runFlags) execute(cmd *cobra.Command, e experiment) error {
 		}
 		return err
 	}
-	return measure(cmd, e, options)
-}
-
-// measure runs an experiment until it ends or is interrupted, and prints its table.
-func measure(cmd *cobra.Command, e experiment, options workload.Options) error {
 	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	// A second signal ends the program at once.
 	defer context.AfterFunc(ctx, stop)()
+	if f.noTrace {
+		_, err := measure(ctx, cmd, e, options)
+		return err
+	}
+	return f.measureTraced(ctx, cmd, e, options)
+}
 
+// measureTraced follows the table with the diagnosis.
+func (f *runFlags) measureTraced(ctx context.Context, cmd *cobra.Command, e experiment, options workload.Options) error {
+	if err := tracer.Preflight(); err != nil {
+		return fmt.Errorf("%w; or only measure, with --no-trace", err)
+	}
+	s, err := startSelfSession(cmd, &f.record)
+	if err != nil {
+		return err
+	}
+	options.Emit = s.Emit
+	measured, runErr := measure(ctx, cmd, e, options)
+	if runErr != nil && !measured {
+		// The error says it all. A trace that was asked for by name is kept all the same.
+		if f.record.output == "" {
+			s.discard()
+		} else {
+			_, _ = s.close()
+		}
+		return runErr
+	}
+	report, err := s.finish()
+	if report != nil {
+		if measured {
+			_, _ = fmt.Fprintln(cmd.OutOrStdout())
+		}
+		err = cmp.Or(err, printReport(cmd, report))
+		cmd.PrintErrf("\nThe trace is in %s.\n", text.Safe(s.path))
+	}
+	return cmp.Or(runErr, err)
+}
+
+// measure runs an experiment until it ends or ctx does, and prints its table if it has one.
+func measure(ctx context.Context, cmd *cobra.Command, e experiment, options workload.Options) (measured bool, err error) {
 	status := newStatusLine(cmd.ErrOrStderr())
 	options.Progress, options.Notice = status.show, status.notice
 	var table strings.Builder
 	columns := tabwriter.NewWriter(&table, 0, 0, 3, ' ', 0)
-	err := e.run(ctx, options, columns)
+	err = e.run(ctx, options, columns)
 	status.show("")
 	if ctx.Err() != nil {
 		status.notice("interrupted")
 	}
-	if err := columns.Flush(); err != nil {
-		return err
-	}
+	err = cmp.Or(err, columns.Flush())
 	_, printErr := io.WriteString(cmd.OutOrStdout(), table.String())
-	return errors.Join(err, printErr)
+	return table.Len() > 0, cmp.Or(err, printErr)
 }
 
 // statusLine is a line on a terminal that is rewritten as a run goes on.

@@ -52,6 +52,9 @@ func Diagnose(job *merge.Job) *Report {
 		a.findUnawaitedSteps(host)
 		a.findings = append(a.findings, contentionFindings(host)...)
 	}
+	for _, f := range connectionFindings(job) {
+		a.add(f)
+	}
 	a.explainRemainingWaits()
 	return newReport(job, a.findings)
 }
