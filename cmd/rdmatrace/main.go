@@ -64,8 +64,10 @@ func execute(root *cobra.Command) int {
 	parsed := false
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
 		err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
-		parsed = err == nil
-		return err
+		if parsed = err == nil; !parsed {
+			return err
+		}
+		return confine(cmd)
 	}
 	cmd, err := root.ExecuteC()
 	if err == nil {

@@ -36,9 +36,15 @@ func newRecordCommand() *cobra.Command {
 			"standard error, and with a command it exits with that command's status.",
 		Example: "  sudo rdmatrace record -o app.rdt -- ./app\n" +
 			"  sudo rdmatrace record -p 4242 --duration 10s\n" +
-			"  sudo rdmatrace record -a --stalls-only --max-size 200M",
+			"  sudo rdmatrace record -a --stalls-only --max-size 200M\n" +
+			"  mpirun rdmatrace record -o 'job.%h.%r.rdt' -- ./app",
 		RunE: r.run,
 	}
+	r.registerAll(cmd)
+	return cmd
+}
+
+func (r *recordCommand) registerAll(cmd *cobra.Command) {
 	r.register(cmd)
 	flags := cmd.Flags()
 	flags.SetInterspersed(false)
@@ -48,7 +54,6 @@ func newRecordCommand() *cobra.Command {
 	flags.BoolVar(&r.options.Calls, "calls", false, "also see posts and arming in user space, and sample for lock contention")
 	flags.IntVar(&r.options.CallsLimit, "calls-limit", 0, "detach a probe of --calls that fires more than `N` times in a second (default 100000)")
 	flags.StringVar(&r.user, "user", "", "run the command as user `NAME`")
-	return cmd
 }
 
 func (r *recordCommand) run(cmd *cobra.Command, command []string) error {
@@ -120,6 +125,9 @@ func (r *recordCommand) launch(cmd *cobra.Command, command []string) (int, error
 	child, err := launch.Prepare(command, r.user)
 	if err != nil {
 		return launch.StatusOf(err), err
+	}
+	if needsSharedRecorder() {
+		return r.launchShared(cmd, child)
 	}
 	s, err := startSession(cmd, &r.recordFlags)
 	if err != nil {

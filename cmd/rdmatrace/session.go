@@ -13,6 +13,7 @@ import (
 
 	"github.com/rdmatrace/rdmatrace/internal/diagnose"
 	"github.com/rdmatrace/rdmatrace/internal/live"
+	"github.com/rdmatrace/rdmatrace/internal/ranks"
 	"github.com/rdmatrace/rdmatrace/internal/report/text"
 	"github.com/rdmatrace/rdmatrace/internal/safefile"
 	"github.com/rdmatrace/rdmatrace/internal/stall"
@@ -28,7 +29,9 @@ const (
 
 // recordFlags are the flags of every command that records.
 type recordFlags struct {
-	output  string
+	output string
+	// path is output with its placeholders filled in.
+	path    string
 	force   bool
 	maxSize string
 	options tracer.Options
@@ -38,7 +41,7 @@ type recordFlags struct {
 
 func (f *recordFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
-	flags.StringVarP(&f.output, "output", "o", "", "write the trace to `FILE` (default: rdmatrace-DATE-TIME.rdt)")
+	flags.StringVarP(&f.output, "output", "o", "", "write the trace to `FILE`, where %h is the host, %p the pid and %r the rank (default: rdmatrace-DATE-TIME.rdt)")
 	flags.BoolVar(&f.force, "force", false, "replace FILE if it exists")
 	flags.DurationVar(&f.options.Stall, "stall", stall.DefaultThreshold, "shortest wait that counts as a stall")
 	flags.BoolVar(&f.options.StallsOnly, "stalls-only", false, "keep detail only around stalls, and histograms of the rest")
@@ -56,6 +59,10 @@ func (f *recordFlags) check() (err error) {
 		if f.options.MaxSize, err = parseSize(f.maxSize); err != nil || f.options.MaxSize < smallestTrace {
 			return usageErrorf("--max-size %q: give a size of at least 64K, such as 500M or 2G", f.maxSize)
 		}
+	}
+	hostName, _ := os.Hostname()
+	if f.path, err = ranks.Expand(f.output, hostName, os.Getpid(), ranks.Detect(os.Getenv)); err != nil {
+		return usageErrorf("--output: %w", err)
 	}
 	f.options.Version = toolVersion()
 	return nil
@@ -109,14 +116,23 @@ func startSession(cmd *cobra.Command, f *recordFlags) (*session, error) {
 	if err := tracer.Preflight(); err != nil {
 		return nil, err
 	}
-	s := &session{cmd: cmd, path: f.output}
+	s := &session{cmd: cmd, path: f.path}
 	if s.path == "" {
-		s.path = freshTraceName()
+		s.path = freshTraceName("")
 	}
 	var err error
 	if s.file, err = safefile.Create(s.path, f.force); err != nil {
 		return nil, err
 	}
+	if err := s.start(f); err != nil {
+		s.discard()
+		return nil, err
+	}
+	return s, nil
+}
+
+// start records into the session's open file.
+func (s *session) start(f *recordFlags) (err error) {
 	var watcher *live.Watcher
 	options := f.options
 	if f.live {
@@ -127,18 +143,17 @@ func startSession(cmd *cobra.Command, f *recordFlags) (*session, error) {
 		}
 	}
 	if s.Tracer, err = tracer.Start(s.file, options); err != nil {
-		s.discard()
-		return nil, err
+		return err
 	}
 	if watcher != nil {
 		s.stopNews, s.newsStopped = make(chan struct{}), make(chan struct{})
 		go s.tellNews(watcher)
 	}
-	return s, nil
+	return nil
 }
 
-func freshTraceName() string {
-	stem := time.Now().Format("rdmatrace-20060102-150405")
+func freshTraceName(suffix string) string {
+	stem := time.Now().Format("rdmatrace-20060102-150405") + suffix
 	name := stem + ".rdt"
 	for n := 2; ; n++ {
 		if _, err := os.Lstat(name); err != nil {

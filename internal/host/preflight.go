@@ -23,11 +23,16 @@ func Privileged() bool { return local.needPrivileges().Problem == "" }
 // Preflight says in one line why this host cannot be recorded, and what to do about it.
 func Preflight() error { return local.preflight() }
 
+// PreflightMachine is Preflight for a process that will leave the recording to a more privileged one.
+func PreflightMachine() error { return firstUnmet(local.machineRequirements()) }
+
 // Requirements checks everything that Preflight does.
 func Requirements() []Requirement { return local.requirements() }
 
-func (s system) preflight() error {
-	for _, r := range s.requirements() {
+func (s system) preflight() error { return firstUnmet(s.requirements()) }
+
+func firstUnmet(requirements []Requirement) error {
+	for _, r := range requirements {
 		if r.Problem != "" {
 			return fmt.Errorf("%s: %s", r.Problem, r.Remedy)
 		}
@@ -36,7 +41,11 @@ func (s system) preflight() error {
 }
 
 func (s system) requirements() []Requirement {
-	return []Requirement{s.needPrivileges(), s.needBTF(), s.needNoLockdown(), s.needDevice(), s.needVerbs()}
+	return append([]Requirement{s.needPrivileges()}, s.machineRequirements()...)
+}
+
+func (s system) machineRequirements() []Requirement {
+	return []Requirement{s.needBTF(), s.needNoLockdown(), s.needDevice(), s.needVerbs()}
 }
 
 func (s system) needPrivileges() Requirement {

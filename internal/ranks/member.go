@@ -41,6 +41,7 @@ type JoinOptions struct {
 type Member struct {
 	conn  *net.UnixConn
 	ended chan error
+	trace string
 }
 
 // Join returns once this process, and every process that it starts from now on, is being recorded.
@@ -122,7 +123,7 @@ func enter(conn *net.UnixConn, words io.Writer) (*Member, error) {
 		_ = conn.Close()
 		return nil, err
 	}
-	m := &Member{conn, make(chan error, 1)}
+	m := &Member{conn: conn, ended: make(chan error, 1)}
 	go func() { m.ended <- m.listen(words) }()
 	return m, nil
 }
@@ -155,16 +156,18 @@ func (m *Member) listen(words io.Writer) error {
 		case kind == msgStay:
 			_ = m.conn.SetReadDeadline(time.Now().Add(finishWithin))
 		case kind == msgGo:
+			m.trace = text
 			return nil
 		}
 	}
 }
 
-// Leave says that the command has ended. In the host's last rank it returns when the trace is whole.
-// An error is about the recording alone.
-func (m *Member) Leave() error {
+// Leave says that the command has ended. In the host's last rank it returns when the trace is whole,
+// and gives its name. An error is about the recording alone.
+func (m *Member) Leave() (trace string, err error) {
 	defer m.conn.Close()
 	_ = m.conn.SetReadDeadline(time.Now().Add(answerWithin))
 	_ = send(m.conn, msgLeaving, "") // If this fails, so does the listener.
-	return <-m.ended
+	err = <-m.ended
+	return m.trace, err
 }

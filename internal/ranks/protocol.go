@@ -19,7 +19,7 @@ const (
 	msgWords    = 'W'
 	// From a rank: its command has ended.
 	msgLeaving = 'L'
-	// From the recorder: stay until the trace is whole; go.
+	// From the recorder: stay until the trace is whole; go, with the trace's name for the last rank.
 	msgStay = 'S'
 	msgGo   = 'G'
 )

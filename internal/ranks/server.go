@@ -82,7 +82,7 @@ func (s *Server) admit(conn *net.UnixConn, follow func(pid int) error) {
 	}
 	s.awaited--
 	s.present = append(s.present, conn)
-	s.releaseLast()
+	s.releaseLast("")
 	_ = send(conn, msgFollowed, "")
 	s.say(s.unsaid)
 	s.unsaid = nil
@@ -103,19 +103,19 @@ func (s *Server) awaitLeaving(conn *net.UnixConn) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.present = slices.DeleteFunc(s.present, func(c *net.UnixConn) bool { return c == conn })
-	s.releaseLast()
+	s.releaseLast("")
 	s.last = conn
 	if len(s.present) > 0 {
-		s.releaseLast()
+		s.releaseLast("")
 		return
 	}
 	_ = send(conn, msgStay, "")
 	s.endIfEmpty()
 }
 
-func (s *Server) releaseLast() {
+func (s *Server) releaseLast(trace string) {
 	if s.last != nil {
-		_ = send(s.last, msgGo, "")
+		_ = send(s.last, msgGo, trace)
 		_ = s.last.Close()
 		s.last = nil
 	}
@@ -152,10 +152,10 @@ func (s *Server) say(words []byte) {
 	}
 }
 
-// Close waits for the last rank to leave, and then lets it go. Call it once the trace is whole.
-func (s *Server) Close() {
+// Close waits for the last rank to leave, and lets it go with the name of the trace. Call it once that is whole.
+func (s *Server) Close(trace string) {
 	<-s.empty
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.releaseLast()
+	s.releaseLast(trace)
 }

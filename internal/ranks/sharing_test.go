@@ -14,7 +14,9 @@ import (
 	"testing"
 )
 
-// job runs its recorder inside the test's process. The recorder's last words are "whole".
+const lastWords = "done: job.rdt"
+
+// job runs its recorder inside the test's process. Its last words and its trace's name make up lastWords.
 type job struct {
 	name              string
 	size              int
@@ -39,8 +41,8 @@ func (j *job) start(file *os.File) (*Recorder, error) {
 	})
 	go func() {
 		<-server.Empty()
-		_, _ = io.WriteString(server, "whole")
-		server.Close()
+		_, _ = io.WriteString(server, "done: ")
+		server.Close("job.rdt")
 	}()
 	return &Recorder{}, nil
 }
@@ -60,10 +62,11 @@ func (j *job) join(t *testing.T) *rank {
 }
 
 func (r *rank) leave(t *testing.T) string {
-	if err := r.Leave(); err != nil {
+	trace, err := r.Leave()
+	if err != nil {
 		t.Error(err)
 	}
-	return r.words.String()
+	return r.words.String() + trace
 }
 
 func TestManyRanksShareOneRecorderAndTheLastWaits(t *testing.T) {
@@ -74,7 +77,7 @@ func TestManyRanksShareOneRecorderAndTheLastWaits(t *testing.T) {
 		all.Go(func() { heard[i] = j.join(t).leave(t) })
 	}
 	all.Wait()
-	if got := strings.Join(heard, ""); got != "whole" || j.started.Load() != 1 || int(j.followed.Load()) != j.size {
+	if got := strings.Join(heard, ""); got != lastWords || j.started.Load() != 1 || int(j.followed.Load()) != j.size {
 		t.Errorf("%d recorders followed %d ranks, which heard %q", j.started.Load(), j.followed.Load(), got)
 	}
 }
@@ -82,7 +85,7 @@ func TestManyRanksShareOneRecorderAndTheLastWaits(t *testing.T) {
 func TestJobsDoNotMix(t *testing.T) {
 	a, b := newJob(t, 1), newJob(t, 1)
 	first, second := a.join(t), b.join(t)
-	if first.leave(t) != "whole" || second.leave(t) != "whole" || a.followed.Load() != 1 || b.followed.Load() != 1 {
+	if first.leave(t) != lastWords || second.leave(t) != lastWords || a.followed.Load() != 1 || b.followed.Load() != 1 {
 		t.Error("the two jobs did not each have a recorder")
 	}
 }

@@ -1,0 +1,138 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/rdmatrace/rdmatrace/internal/host"
+	"github.com/rdmatrace/rdmatrace/internal/launch"
+	"github.com/rdmatrace/rdmatrace/internal/ranks"
+	"github.com/rdmatrace/rdmatrace/internal/report/text"
+	"github.com/rdmatrace/rdmatrace/internal/safefile"
+)
+
+// ownFlags are acted on by the rank. Every other flag is the recorder's.
+var ownFlags = []string{"output", "force", "user"}
+
+// needsSharedRecorder reports whether a command is to be recorded by another process than its parent.
+func needsSharedRecorder() bool { return ranks.Detect(os.Getenv) != nil || privilegedCopy() != "" }
+
+// privilegedCopy gives the program that can record for this user, if this one cannot.
+func privilegedCopy() string {
+	if path, found := ranks.FindPrivilegedCopy(); found && !host.Privileged() {
+		return path
+	}
+	return ""
+}
+
+// launchShared runs a command under this host's recorder. Once the command has started, the status
+// is the command's whatever becomes of the recording: a launcher would end the job on any other.
+func (r *recordCommand) launchShared(cmd *cobra.Command, child *launch.Child) (int, error) {
+	job := ranks.Detect(os.Getenv)
+	member, created, err := r.join(cmd, job)
+	if err != nil {
+		removeUnused(created)
+		return exitRecorderFailed, err
+	}
+	if err := child.Start(); err != nil {
+		_, _ = member.Leave() // The other ranks may be running, so the trace stays.
+		return launch.StatusOf(err), err
+	}
+	signals := launch.Interruptions()
+	child.Wait(signals, nil)
+	path, err := member.Leave()
+	if path != "" {
+		err = tellOutcome(cmd, path, job != nil)
+	}
+	if err != nil {
+		cmd.PrintErrln(text.Safe("rdmatrace: warning: " + err.Error()))
+	}
+	status, running := child.Leave(signals)
+	if running != 0 {
+		cmd.PrintErrf("rdmatrace: the command is left running, as pid %d\n", running)
+	}
+	return status, nil
+}
+
+// join also gives the trace's name, if it was this rank that created the file.
+func (r *recordCommand) join(cmd *cobra.Command, job *ranks.Launch) (member *ranks.Member, created string, err error) {
+	program, err := recorderProgram()
+	if err != nil {
+		return nil, "", err
+	}
+	suffix := ""
+	if job == nil {
+		job = &ranks.Launch{Job: "pid " + strconv.Itoa(os.Getpid())}
+	} else if hostName, err := os.Hostname(); err == nil {
+		suffix = "." + hostName
+	}
+	var flags []string
+	cmd.Flags().Visit(func(flag *pflag.Flag) {
+		if !slices.Contains(ownFlags, flag.Name) {
+			flags = append(flags, "--"+flag.Name+"="+flag.Value.String())
+		}
+	})
+	folder, _ := os.Getwd()
+	member, err = ranks.Join(ranks.JoinOptions{
+		Launch: job, Settings: append([]string{folder, r.output}, flags...), Words: cmd.ErrOrStderr(),
+		Start: func(listener *os.File) (*ranks.Recorder, error) {
+			path := r.path
+			if path == "" {
+				path = freshTraceName(suffix)
+			}
+			file, err := safefile.Create(path, r.force)
+			if err != nil {
+				return nil, err
+			}
+			defer file.Close()
+			created = path
+			own := []string{recorderName, "--ranks", strconv.Itoa(job.LocalSize), "--trace-name", path}
+			return ranks.StartRecorder(program, slices.Concat(own, flags, []string{"--"}, os.Args), listener, file)
+		},
+	})
+	return member, created, err
+}
+
+// recorderProgram fails for whatever a rank can tell will stop the recorder, so that --force costs no old trace.
+func recorderProgram() (string, error) {
+	if program := privilegedCopy(); program != "" {
+		return program, host.PreflightMachine()
+	}
+	if !host.Privileged() {
+		return "", fmt.Errorf("too few privileges to load probes, and no %s that this user may run: "+
+			"have one installed on each host, as docs/several-hosts.md shows", ranks.PrivilegedCopy)
+	}
+	if err := host.Preflight(); err != nil {
+		return "", err
+	}
+	return os.Executable()
+}
+
+// removeUnused removes the file of a recorder that never began.
+func removeUnused(path string) {
+	if info, err := os.Lstat(path); err == nil && info.Mode().IsRegular() && info.Size() == 0 {
+		_ = os.Remove(path)
+	}
+}
+
+// tellOutcome keeps to two lines in a job, where every host has its say and none sees the whole.
+func tellOutcome(cmd *cobra.Command, path string, inJob bool) error {
+	report, err := loadReport(cmd, []string{path}, 0)
+	if err != nil {
+		return err
+	}
+	if inJob {
+		cmd.PrintErrf("rdmatrace: %s, seen alone: %s\nrdmatrace: give it and the other hosts' traces to 'rdmatrace report'\n",
+			text.Safe(path), text.Safe(report.Verdict))
+		return nil
+	}
+	cmd.PrintErrln()
+	err = writeReport(cmd.ErrOrStderr(), report)
+	cmd.PrintErrf("\nThe trace is in %s.\n", text.Safe(path))
+	return err
+}

@@ -1,0 +1,19 @@
+//go:build !linux
+
+package main
+
+import (
+	"errors"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rdmatrace/rdmatrace/internal/launch"
+)
+
+func confine(*cobra.Command) error { return nil }
+
+func needsSharedRecorder() bool { return false }
+
+func (*recordCommand) launchShared(*cobra.Command, *launch.Child) (int, error) {
+	return exitRecorderFailed, errors.ErrUnsupported
+}
