@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 	"time"
@@ -9,7 +10,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rdmatrace/rdmatrace/internal/diagnose"
+	"github.com/rdmatrace/rdmatrace/internal/report/html"
 	"github.com/rdmatrace/rdmatrace/internal/report/jsonreport"
+	"github.com/rdmatrace/rdmatrace/internal/safefile"
 	"github.com/rdmatrace/rdmatrace/internal/units"
 )
 
@@ -17,6 +20,7 @@ func init() { subcommands = append(subcommands, newReportCommand) }
 
 type reportFlags struct {
 	json   bool
+	html   string
 	stall  time.Duration
 	failOn []string
 }
@@ -36,6 +40,7 @@ func newReportCommand() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	flags.BoolVar(&f.json, "json", false, "print JSON rather than text")
+	flags.StringVar(&f.html, "html", "", "also write a page with charts and a timeline to `OUT`")
 	flags.DurationVar(&f.stall, "stall", 0, "shortest wait that counts as a stall (default: the recording's)")
 	flags.StringSliceVar(&f.failOn, "fail-on", nil, "exit with 3 if a finding has one of these `CAUSES`; 'any' is all but peer-late")
 	return cmd
@@ -56,9 +61,17 @@ func (f *reportFlags) report(cmd *cobra.Command, paths []string) error {
 	if cmd.Flags().Changed("stall") && f.stall <= 0 {
 		return usageErrorf("--stall must be above 0, such as 10ms")
 	}
+	if cmd.Flags().Changed("html") && (f.html == "" || f.html == "-") {
+		return usageErrorf("--html needs the name of a file, such as stalls.html")
+	}
 	report, err := loadReport(cmd, paths, f.stall)
 	if err != nil {
 		return err
+	}
+	if f.html != "" {
+		if err := safefile.Write(f.html, func(w io.Writer) error { return html.Write(w, report) }); err != nil {
+			return err
+		}
 	}
 	if f.json {
 		err = jsonreport.Write(cmd.OutOrStdout(), report)
