@@ -71,14 +71,20 @@ func (e *cmEnd) story(span stall.Span) []Step {
 }
 
 func (e *cmEnd) describe(step stall.ConnectionStep) string {
+	if first, _ := e.First(step.Step); first != step && (step.Step == event.CMRequestSent || step.Step == event.CMReplySent) {
+		return DescribeCM(step.CM) + " again"
+	}
+	return DescribeCM(step.CM)
+}
+
+// DescribeCM puts a step of a connection into words.
+func DescribeCM(step event.CM) string {
 	words := cmp.Or(cmWords[step.Step], step.Step.String())
-	switch first, _ := e.First(step.Step); {
-	case step.Step == event.CMRejected:
+	switch step.Step {
+	case event.CMRejected:
 		return words + ": " + event.RejectReason(step.Status)
-	case step.Step == event.CMFailed:
+	case event.CMFailed:
 		return words + ": " + event.ErrnoText(-step.Status)
-	case first != step && (step.Step == event.CMRequestSent || step.Step == event.CMReplySent):
-		return words + " again"
 	}
 	return words
 }

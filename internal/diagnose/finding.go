@@ -2,6 +2,8 @@
 package diagnose
 
 import (
+	"cmp"
+	"slices"
 	"time"
 
 	"github.com/rdmatrace/rdmatrace/internal/event"
@@ -103,4 +105,15 @@ func (r *Report) Worst() *Finding {
 		return nil
 	}
 	return r.Groups[0].Longest
+}
+
+// ByImportance lists the longest finding of each group, and then the rest by length.
+func (r *Report) ByImportance() []*Finding {
+	var first []*Finding
+	for _, group := range r.Groups {
+		first = append(first, group.Longest)
+	}
+	rest := slices.DeleteFunc(slices.Clone(r.Findings), func(f *Finding) bool { return slices.Contains(first, f) })
+	slices.SortStableFunc(rest, func(a, b *Finding) int { return cmp.Compare(b.Duration, a.Duration) })
+	return append(first, rest...)
 }

@@ -80,3 +80,18 @@ func (k *Kind) Value(e *trace.Event, name string) int64 {
 	}
 	return 0
 }
+
+// Routine reports whether a healthy program has such events all the time.
+func Routine(host *merge.Host, e *trace.Event) bool {
+	switch e.Kind {
+	case event.KindWait:
+		return event.As[event.Wait](e).Duration < int64(host.Threshold)
+	case event.KindCall:
+		return event.As[event.Call](e).Duration < int64(host.Threshold)
+	case event.KindCompletion:
+		return event.As[event.Completion](e).Status == event.StatusSuccess
+	case event.KindNotify, event.KindMark, event.KindSample, event.KindHistogram, event.KindCPUUse:
+		return true
+	}
+	return false
+}

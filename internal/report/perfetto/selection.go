@@ -1,12 +1,11 @@
 package perfetto
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/rdmatrace/rdmatrace/internal/diagnose"
-	"github.com/rdmatrace/rdmatrace/internal/event"
 	"github.com/rdmatrace/rdmatrace/internal/merge"
+	"github.com/rdmatrace/rdmatrace/internal/report/fields"
 	"github.com/rdmatrace/rdmatrace/trace"
 )
 
@@ -45,7 +44,7 @@ func newSelection(report *diagnose.Report, limit int64, draw func(*merge.Host, *
 	}
 	span := report.Job.Span()
 	s.edges = []int64{span.Start, span.End}
-	for _, finding := range byImportance(report) {
+	for _, finding := range report.ByImportance() {
 		if int64(len(s.edges)+2)*2*minContext > limit/2 {
 			break
 		}
@@ -54,17 +53,6 @@ func newSelection(report *diagnose.Report, limit int64, draw func(*merge.Host, *
 	slices.Sort(s.edges)
 	s.recent = make([]hostEvent, min(limit, DefaultLimit*2)/2/int64(2*len(s.edges)))
 	return s
-}
-
-// byImportance puts the longest finding of each cause first, and then the rest by length.
-func byImportance(report *diagnose.Report) []*diagnose.Finding {
-	var first []*diagnose.Finding
-	for _, group := range report.Groups {
-		first = append(first, group.Longest)
-	}
-	rest := slices.DeleteFunc(slices.Clone(report.Findings), func(f *diagnose.Finding) bool { return slices.Contains(first, f) })
-	slices.SortStableFunc(rest, func(a, b *diagnose.Finding) int { return cmp.Compare(b.Duration, a.Duration) })
-	return append(first, rest...)
 }
 
 func (s *selection) offer(host *merge.Host, e *trace.Event) {
@@ -80,7 +68,7 @@ func (s *selection) offer(host *merge.Host, e *trace.Event) {
 	switch {
 	case s.everything:
 		s.take(host, e)
-	case s.rareLeft > 0 && !routine(host, e):
+	case s.rareLeft > 0 && !fields.Routine(host, e):
 		s.rareLeft--
 		s.take(host, e)
 	case s.owed > 0:
@@ -95,19 +83,4 @@ func (s *selection) offer(host *merge.Host, e *trace.Event) {
 func (s *selection) take(host *merge.Host, e *trace.Event) {
 	s.drawn++
 	s.draw(host, e)
-}
-
-// routine reports whether a healthy program has such events all the time.
-func routine(host *merge.Host, e *trace.Event) bool {
-	switch e.Kind {
-	case event.KindWait:
-		return event.As[event.Wait](e).Duration < int64(host.Threshold)
-	case event.KindCall:
-		return event.As[event.Call](e).Duration < int64(host.Threshold)
-	case event.KindCompletion:
-		return event.As[event.Completion](e).Status == event.StatusSuccess
-	case event.KindNotify, event.KindMark, event.KindSample, event.KindHistogram, event.KindCPUUse:
-		return true
-	}
-	return false
 }

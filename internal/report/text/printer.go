@@ -54,18 +54,25 @@ func (p printer) line(style, format string, args ...any) {
 
 func (p printer) blank() { p.line(plain, "") }
 
-// paragraph wraps text, with lead before its first line and as many spaces before the others.
 func (p printer) paragraph(style, lead, text string) {
-	line, empty := lead, true
+	for _, line := range Wrap(lead, text) {
+		p.line(style, "%s", line)
+	}
+}
+
+// Wrap makes text safe and breaks it into lines, with lead before the first and as many spaces before the others.
+func Wrap(lead, text string) (lines []string) {
+	line, empty := Safe(lead), true
+	indent := strings.Repeat(" ", utf8.RuneCountInString(line))
 	for word := range strings.FieldsSeq(Safe(text)) {
 		if !empty && utf8.RuneCountInString(line)+1+utf8.RuneCountInString(word) > width {
-			p.line(style, "%s", line)
-			line, empty = strings.Repeat(" ", utf8.RuneCountInString(lead)), true
+			lines = append(lines, line)
+			line, empty = indent, true
 		}
 		if !empty {
 			line += " "
 		}
 		line, empty = line+word, false
 	}
-	p.line(style, "%s", line)
+	return append(lines, line)
 }
