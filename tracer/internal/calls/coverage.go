@@ -30,7 +30,7 @@ func (p *Prober) cover(owner *process, unusedAt int64) {
 	}
 	if !owner.seen {
 		owner.seen, owner.seenSince = true, max(since, unusedAt)
-		p.note(owner.seenSince, event.TopicCallsSeen, owner.pid, "Every post and arming of process %d is seen.", owner.pid)
+		p.note(owner.seenSince, event.TopicCallsSeen, owner.pid, "Posts and arming of process %d were recorded once its probes were attached.", owner.pid)
 	}
 }
 

@@ -42,7 +42,8 @@ type process struct {
 	pid     int
 	objects map[uint64]*object
 	// srqs are known only from the calls on them.
-	srqs map[uint64]bool
+	srqs         map[uint64]bool
+	earlyArmings []earlyArming
 	// devices and contexts are keyed by the address of an ibv_context.
 	devices  map[uint64]int64
 	contexts map[uint64]*context
@@ -65,6 +66,9 @@ func (p *Prober) Discover(found Object) {
 	owner.objects[found.Handle] = o
 	delete(owner.srqs, found.Handle)
 	p.unexamined = append(p.unexamined, o)
+	if !o.isQP() {
+		p.placeArmings(owner, found)
+	}
 }
 
 // Forget says that an object was destroyed at ended.Time.
@@ -94,15 +98,20 @@ func newProcess(pid int) *process {
 	}
 }
 
-// objectAt finds what had an address at a time. The first known object also stands for all
-// earlier times, since one that is older than the recording is found after the probes attach.
+// objectAt finds what had an address at a time. An object is older than the time when it was
+// found, so it stands for all times since the end of the one before.
 func (p *process) objectAt(handle uint64, time int64) *object {
 	o := p.objects[handle]
-	for o != nil && o.earlier != nil && time < o.Time {
+	for o != nil && o.earlier != nil && time < o.Time && !o.earlier.endedBefore(time) {
 		o = o.earlier
+	}
+	if o == nil || o.endedBefore(time) {
+		return nil
 	}
 	return o
 }
+
+func (o *object) endedBefore(time int64) bool { return o.endedAt != 0 && o.endedAt < time }
 
 // deviceOf names the device behind an ibv_context.
 func (p *process) deviceOf(context uint64) int64 {
@@ -132,6 +141,7 @@ func (p *Prober) dropEnded(until int64) {
 	})
 	for pid, known := range p.processes {
 		if known.gone && !alive(pid) {
+			p.abandonArmings(known, until)
 			delete(p.processes, pid)
 			p.probes.detach(func(key probeKey) bool { return key.pid == pid })
 		}

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"runtime"
 	"sync"
 	"time"
 
@@ -82,13 +83,15 @@ func (p *Prober) Begin() error {
 	start := now()
 	p.drainedAt, p.windowStart = start, start
 	if p.unscouted == nil {
-		p.note(start, event.TopicCallsSeen, 0, "Every post and arming is seen.")
+		p.note(start, event.TopicCallsSeen, 0, "Posts and arming through libibverbs were recorded.")
 	} else {
 		p.note(start, event.TopicCallsUnseen, 0,
 			"Posts and arming are seen only from a moment after a process creates its queues: %v.", p.unscouted)
 	}
 	if p.unsampled != nil {
 		p.note(start, event.TopicGeneral, 0, "Threads were not sampled, so qp-contention cannot be found: %v.", p.unsampled)
+	} else if runtime.GOARCH != "amd64" {
+		p.note(start, event.TopicGeneral, 0, "Waits for a QP's lock are recognised only on x86-64, so qp-contention cannot be found.")
 	}
 	for _, o := range p.unexamined {
 		o.unusedAt = start + 1
@@ -136,6 +139,9 @@ func (p *Prober) Drain(until int64) {
 func (p *Prober) Finish(end int64) {
 	p.readRecords(end)
 	p.noteBypasses(end)
+	for _, owner := range p.processes {
+		p.abandonArmings(owner, end)
+	}
 	p.emitSamples(end)
 }
 

@@ -3,6 +3,7 @@
 package calls
 
 import (
+	"slices"
 	"unsafe"
 
 	"github.com/rdmatrace/rdmatrace/internal/event"
@@ -31,12 +32,14 @@ func (p *Prober) handleCall(record *bpfCall) {
 		TID: int64(record.Head.Tid), Op: event.Op(record.Op), QPN: int64(record.Qpn), Value: int64(record.Solicited),
 	}
 	if o := owner.objectAt(record.Handle, time); o != nil && o.takes(call) {
-		call.Device, call.CQ = o.Device, o.CQ
+		// A reader can place a call only after its object.
+		call.Device, call.CQ, time = o.Device, o.CQ, max(time, o.Time)
 		if o.isQP() {
 			p.notePoster(time, o, call)
 		}
-	} else {
-		call.Device = owner.deviceOf(record.Context)
+	} else if call.Device = owner.deviceOf(record.Context); call.Op == event.OpArm {
+		p.holdArming(owner, time, earlyArming{record.Handle, call})
+		return
 	}
 	if call.Op == event.OpPostSRQRecv {
 		owner.srqs[record.Handle] = true
@@ -45,6 +48,40 @@ func (p *Prober) handleCall(record *bpfCall) {
 	if record.Glimpse == 0 {
 		p.emit(event.New(time, call))
 	}
+}
+
+// earlyArming came before its CQ was known. The kernel probes learn of a CQ only when it gets a QP
+// or a waiter, and most programs arm it sooner. Without this arming it would look never armed.
+type earlyArming struct {
+	handle uint64
+	call   event.Call
+}
+
+func (p *Prober) holdArming(owner *process, time int64, arming earlyArming) {
+	const maxHeld = 4096
+	if len(owner.earlyArmings) == maxHeld {
+		p.emit(event.New(time, owner.earlyArmings[0].call))
+		owner.earlyArmings = owner.earlyArmings[1:]
+	}
+	owner.earlyArmings = append(owner.earlyArmings, arming)
+}
+
+func (p *Prober) placeArmings(owner *process, cq Object) {
+	owner.earlyArmings = slices.DeleteFunc(owner.earlyArmings, func(arming earlyArming) bool {
+		if arming.handle == cq.Handle {
+			arming.call.Device, arming.call.CQ = cq.Device, cq.CQ
+			p.emit(event.New(cq.Time, arming.call))
+		}
+		return arming.handle == cq.Handle
+	})
+}
+
+// abandonArmings emits those whose CQ never came, so that the counts stay exact.
+func (p *Prober) abandonArmings(owner *process, time int64) {
+	for _, arming := range owner.earlyArmings {
+		p.emit(event.New(time, arming.call))
+	}
+	owner.earlyArmings = nil
 }
 
 // takes reports whether a call can have been on this object, rather than on one that took its address.

@@ -77,7 +77,7 @@ func (p *process) qpAround(lock uint64, time int64) *object {
 			return nil
 		}
 		o := p.objectAt(handle, time)
-		if o == nil || o.endedAt != 0 && o.endedAt < time {
+		if o == nil {
 			continue
 		}
 		if !o.isQP() {

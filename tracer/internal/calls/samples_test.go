@@ -86,7 +86,7 @@ func TestACallGoesToTheObjectThatHadTheAddressThen(t *testing.T) {
 	p := offline(&events)
 	p.Forget(Object{Time: 50, PID: testPID, Handle: cqAt})
 	p.Discover(Object{Time: 60, PID: testPID, Handle: cqAt, Device: 3, CQ: 2})
-	for _, time := range []int64{5, 40, 70} {
+	for _, time := range []int64{5, 40, 55, 70} {
 		p.handleCall(callRecord(time, event.OpArm, cqAt, 0))
 	}
 	p.dropEnded(5e9)
@@ -94,11 +94,29 @@ func TestACallGoesToTheObjectThatHadTheAddressThen(t *testing.T) {
 	for i := range events {
 		got = append(got, event.As[event.Call](&events[i]).CQ)
 	}
-	if diff := cmp.Diff([]int64{1, 1, 2}, got); diff != "" {
+	if diff := cmp.Diff([]int64{1, 1, 2, 2}, got); diff != "" {
 		t.Error(diff)
 	}
 	if cq := p.processes[testPID].objects[cqAt]; cq.CQ != 2 || cq.earlier != nil {
 		t.Errorf("after the sweep the address holds %+v, want CQ 2 alone", cq)
+	}
+}
+
+func TestAnArmingWaitsForItsCQ(t *testing.T) {
+	const neverUsed = 0x20000
+	var events []trace.Event
+	p := offline(&events)
+	p.Forget(Object{Time: 50, PID: testPID, Handle: cqAt})
+	p.handleCall(callRecord(55, event.OpArm, cqAt, 0))
+	p.handleCall(callRecord(56, event.OpArm, neverUsed, 0))
+	p.Discover(Object{Time: 60, PID: testPID, Handle: cqAt, Device: 3, CQ: 2})
+	p.abandonArmings(p.processes[testPID], 70)
+	want := []trace.Event{
+		event.New(60, event.Call{TID: testTID, Op: event.OpArm, Device: 3, CQ: 2}),
+		event.New(70, event.Call{TID: testTID, Op: event.OpArm, Device: 3}),
+	}
+	if diff := cmp.Diff(want, events); diff != "" {
+		t.Error(diff)
 	}
 }
 

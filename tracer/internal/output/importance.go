@@ -27,10 +27,12 @@ type Judge struct {
 	// The time of each CQ's last completion and last event, by its number.
 	completions, notifies []int64
 	marksLeft             int
+	// armed holds the CQs armed since their last needed event. An event without its arming would look like a fault.
+	armed map[int64]bool
 }
 
 // NewJudge makes a Judge for a stall threshold.
-func NewJudge(stall int64) *Judge { return &Judge{stall: stall} }
+func NewJudge(stall int64) *Judge { return &Judge{stall: stall, armed: map[int64]bool{}} }
 
 // Weigh must see every event, in order.
 func (j *Judge) Weigh(e *trace.Event) Importance {
@@ -40,7 +42,11 @@ func (j *Judge) Weigh(e *trace.Event) Importance {
 		return troubleIf(wait.Duration >= j.stall)
 	case event.KindNotify:
 		notify := event.As[event.Notify](e)
-		return neededIf(j.followsPause(&j.notifies, notify.CQ, e.Time) || notify.OriginAge >= j.stall/2)
+		needed := j.followsPause(&j.notifies, notify.CQ, e.Time) || notify.OriginAge >= j.stall/2
+		if needed {
+			delete(j.armed, notify.CQ)
+		}
+		return neededIf(needed)
 	case event.KindCompletion:
 		completion := event.As[event.Completion](e)
 		if j.followsPause(&j.completions, completion.CQ, e.Time) && completion.Status == event.StatusSuccess {
@@ -48,7 +54,15 @@ func (j *Judge) Weigh(e *trace.Event) Importance {
 		}
 		return troubleIf(completion.Status != event.StatusSuccess)
 	case event.KindCall:
-		return troubleIf(event.As[event.Call](e).Duration >= j.stall)
+		call := event.As[event.Call](e)
+		if call.Op == event.OpArm && !j.armed[call.CQ] {
+			j.armed[call.CQ] = true
+			return Needed
+		}
+		return troubleIf(call.Duration >= j.stall)
+	case event.KindCQDestroy:
+		delete(j.armed, event.As[event.CQDestroy](e).CQ)
+		return Needed
 	case event.KindMark:
 		j.marksLeft--
 		// The choice depends on the number alone, so both ends keep the same marks.
