@@ -29,6 +29,7 @@ func coverageOf(host *merge.Host) Coverage {
 	if sentence := pollingSentence(host); sentence != "" {
 		c.Seen = append(c.Seen, sentence)
 	}
+	c.describeSilentPosters()
 	c.describeLosses()
 	for _, note := range host.Notes {
 		list := &c.Unseen

@@ -103,46 +103,9 @@ func (w *wait) blameArming(f *Finding, state stall.CQState, share time.Duration)
 	}
 }
 
-// unarmedSleep is what --calls can show where the CQ's contents are hidden: a hang that no event can end.
-func (w *wait) unarmedSleep() explanation {
-	if !w.Ongoing || !w.Verb.OnChannel() || len(w.CQs) == 0 || w.Delivery != nil || w.seesCQs() {
-		return explanation{}
-	}
-	var lastEvent int64
-	for _, cq := range w.CQs {
-		if cq.LastNotify == 0 || cq.LastArm >= cq.LastNotify || !w.seesCallsSince(cq.LastNotify) {
-			return explanation{}
-		}
-		lastEvent = max(lastEvent, cq.LastNotify)
-	}
-	return explanation{MissedWakeup, w.Duration(), true, func(f *Finding) {
-		f.Confidence, f.Culprit, f.Advice = Likely, w.host, wakeupAdvice
-		f.Summary = fmt.Sprintf("%s (pid %d) sleeps in %s, and nothing can wake it: the CQ was not armed again after its last event.",
-			w.thread(), w.PID, w.call())
-		f.addEvidence("The last event was %s before the wait began, and --calls saw no ibv_req_notify_cq since.",
-			units.Duration(time.Duration(w.Start-lastEvent)))
-		f.addEvidence("Whether a completion lies in the CQ cannot be seen on this device.")
-	}}
-}
-
 // seesCQs reports whether the contents of the wait's CQs were looked at.
 func (w *wait) seesCQs() bool {
 	return len(w.CQStates) > 0 && len(w.CQs) > 0 && seesTransport(w.host, w.CQs[0].Device)
-}
-
-// seesCallsSince reports whether --calls saw every post and arming of the process, from a time to the wait's end.
-func (w *wait) seesCallsSince(since int64) bool {
-	seen := false
-	for _, note := range w.host.Notes {
-		switch {
-		case note.PID != 0 && note.PID != w.PID || note.Time > w.End:
-		case note.Topic == event.TopicCallsSeen:
-			seen = seen || note.Time <= since
-		case note.Topic == event.TopicCallsUnseen:
-			seen = false
-		}
-	}
-	return seen && !slices.ContainsFunc(w.host.Losses, func(loss stall.Loss) bool { return loss.End >= since })
 }
 
 // noteWakeup says whether a missed wake-up is ruled out.
@@ -158,7 +121,7 @@ func (w *wait) noteWakeup(f *Finding) {
 	case len(w.CQs) > 0 && seesTransport(w.host, w.CQs[0].Device):
 		f.NotExcluded = append(f.NotExcluded, "a missed wake-up: the wait ended before its CQ was looked at")
 	case armed && w.seesCallsSince(w.Start):
-		f.NotExcluded = append(f.NotExcluded, "a missed wake-up by a late arming; --calls shows that the CQ was armed, but not what it held")
+		f.NotExcluded = append(f.NotExcluded, w.armingDoubt())
 	default:
 		f.NotExcluded = append(f.NotExcluded, "a missed wake-up, since the kernel sees neither arming nor completions here; --calls shows the arming")
 	}

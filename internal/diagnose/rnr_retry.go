@@ -65,7 +65,8 @@ func (a *analysis) blameRefusal(f *Finding, receiver merge.End, refusal *stall.R
 func (a *analysis) noteRefusal(f *Finding, receiver merge.End, refusal *stall.Refusal) {
 	a.reported[refusal] += refusal.Duration()
 	f.addEvidence("%s%s sent %s.", nameQP(receiver.QP), a.onHost(receiver.Host), units.Count(refusal.NAKs, "RNR NAK"))
-	if refusal.Posted != 0 {
+	// A post that was under way when the message came is stamped before it, and the next is for another message.
+	if refusal.Posted != 0 && (refusal.Posted <= refusal.End || refusal.NAKs > 1) {
 		f.addEvidence("The receive was posted %s after the message arrived.", units.Duration(time.Duration(refusal.Posted-refusal.Start)))
 		f.addStep(receiver.Host, refusal.Posted, receiver.QP.Comm, "posts the receive")
 	}
@@ -102,22 +103,6 @@ func (a *analysis) noteReceiver(f *Finding, host *merge.Host, episode *stall.Epi
 		a.noteRefusal(f, peer, refusals[len(refusals)-1])
 	} else {
 		a.notePosts(f, merge.End{Host: host, QP: episode.QP}, episode.Span)
-	}
-}
-
-// notePosts compares the posts of the two ends, where --calls or the workload saw them.
-func (a *analysis) notePosts(f *Finding, sender merge.End, span stall.Span) {
-	peer, traced := a.job.Peer(sender.QP)
-	if !traced {
-		return
-	}
-	middle := (span.Start + span.End) / 2
-	sent, sawSend := sender.QP.SendPosts.Before(middle)
-	posted, sawReceive := peer.QP.RecvPosts.Before(onClockOf(peer.Host, sender.Host, instantSpan(middle)).Start)
-	late := time.Duration(peer.Host.Clock.ToJob(posted.Time) - sender.Host.Clock.ToJob(sent.Time))
-	if sawSend && sawReceive && late > merge.ErrorBetween(sender.Host, peer.Host) {
-		f.addEvidence("The receive was posted %s after the send.", units.Duration(late))
-		f.addStep(peer.Host, posted.Time, peer.QP.Comm, "posts the receive")
 	}
 }
 

@@ -71,9 +71,12 @@ func (s *Summarizer) addCall(time int64, e *event.Call) {
 		}
 	case event.OpPostSRQRecv:
 		pid := s.thread(e.TID).pid
+		s.process(pid).SRQPosts.add(post, s.pause())
 		s.answerRefusals(time, func(refuser *QP) bool { return refuser.SRQ != 0 && refuser.PID == pid })
 	case event.OpArm:
 		if cq := s.cqs[e.CQ]; cq != nil {
+			// An arming for every completion outlasts a later one for solicited ones.
+			cq.solicitedOnly = e.Value == 1 && (cq.solicitedOnly || cq.lastArm <= cq.lastNotify)
 			cq.lastArm = max(cq.lastArm, time)
 		}
 	case event.OpAwait:

@@ -38,7 +38,7 @@ func (s *Summarizer) addObjectEvent(e *trace.Event) {
 	case event.KindExit:
 		s.addExit(e.Time, event.As[event.Exit](e))
 	case event.KindCQ:
-		s.addCQ(event.As[event.CQ](e))
+		s.addCQ(e.Time, event.As[event.CQ](e))
 	case event.KindCQDestroy:
 		s.destroyCQ(event.As[event.CQDestroy](e).CQ)
 	case event.KindQP:
@@ -100,10 +100,10 @@ func (s *Summarizer) channel(id int64) *channel {
 	return c
 }
 
-func (s *Summarizer) addCQ(e *event.CQ) {
+func (s *Summarizer) addCQ(time int64, e *event.CQ) {
 	s.destroyCQ(e.CQ)
 	s.process(e.PID)
-	cq := &CQ{CQ: *e, stages: s.stageSet(stageKey{event.PathUnseen, e.Device})}
+	cq := &CQ{CQ: *e, Created: time, stages: s.stageSet(stageKey{event.PathUnseen, e.Device})}
 	s.cqs[e.CQ] = cq
 	if e.Channel != 0 {
 		cq.channel = s.channel(e.Channel)

@@ -76,6 +76,8 @@ type Process struct {
 	Exited, Signal int64
 	// OnCPU is its CPU time as --calls sampled it, and Polling the part spent polling CQs.
 	OnCPU, Polling time.Duration
+	// SRQPosts are the posts to all of its shared receive queues.
+	SRQPosts Posts
 }
 
 // Latency is the histogram of one stage on one driver, in nanoseconds.
@@ -136,6 +138,8 @@ func (q *QP) AliveDuring(span Span) bool {
 // CQ is one life of a completion queue.
 type CQ struct {
 	event.CQ
+	// Created is when it was first seen.
+	Created int64
 	// QPs are those that complete into it.
 	QPs []*QP
 
@@ -143,10 +147,11 @@ type CQ struct {
 	stages         *stageSet
 	lastCompletion int64
 	// resumed is the first completion after the latest pause, which is what ends a stall.
-	resumed    Completion
-	lastNotify int64
-	lastArm    int64
-	overran    bool
+	resumed       Completion
+	lastNotify    int64
+	lastArm       int64
+	solicitedOnly bool
+	overran       bool
 }
 
 // Mark is an event.Mark with its time.

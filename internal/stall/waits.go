@@ -42,6 +42,8 @@ type AwaitedCQ struct {
 	*CQ
 	// LastNotify is its last event and LastArm the last arming call, or 0 where none was seen.
 	LastNotify, LastArm int64
+	// SolicitedOnly is true if every arming since that event was for solicited completions alone.
+	SolicitedOnly bool
 	// Completion is its first during the stall. Its Time is 0 if none was seen.
 	Completion Completion
 }
@@ -222,7 +224,7 @@ func (s *Summarizer) describe(t *thread, w *Stall) {
 func (w *Stall) awaits(cqs []*CQ) {
 	w.CQs = make([]AwaitedCQ, len(cqs))
 	for i, cq := range cqs {
-		w.CQs[i] = AwaitedCQ{CQ: cq, LastNotify: cq.lastNotify, LastArm: cq.lastArm}
+		w.CQs[i] = AwaitedCQ{CQ: cq, LastNotify: cq.lastNotify, LastArm: cq.lastArm, SolicitedOnly: cq.solicitedOnly}
 		if cq.resumed.Time >= w.Start {
 			w.CQs[i].Completion = cq.resumed
 		}

@@ -13,7 +13,7 @@ static struct {
 } plan = { .iters = 1000 };
 
 static struct settings settings;
-static const char *listen_at, *connect_to;
+static const char *listen_at, *connect_to, *start_file;
 static int tcp_port = 18600, pause_ms;
 static bool use_cm;
 
@@ -72,8 +72,10 @@ static void client(int link)
 	link_write(link, &plan, sizeof(plan));
 	struct endpoint *end = use_cm ? cm_connect(link, settings, local_address(link)) :
 					connect_endpoint(link, settings);
-	int64_t start = now_ns();
 
+	while (start_file && access(start_file, F_OK))
+		sleep_ms(10);
+	int64_t start = now_ns();
 	ask_with_pauses(end, rounds_before_late());
 	if (plan.late_waits) {
 		expect_stall(ask_early(end));
@@ -152,6 +154,7 @@ static const struct mode modes[] = {
 static const struct flag flags[] = {
 	{ "iters", "rounds (1000)", .number = &plan.iters },
 	{ "pause-ms", "the client's sleep before each round (0)", .number = &pause_ms },
+	{ "start-file", "once connected, the client waits until this file exists", .text = &start_file },
 	{ "late", "hold one receive back for this many RNR waits (0)", .number = &plan.late_waits },
 	{ "srq", "receive through a shared receive queue", .on = &settings.srq },
 	{ "wr-api", "post with ibv_wr_*", .on = &settings.wr_api },

@@ -62,6 +62,14 @@ static void sleep_past_completion(struct endpoint *end)
 	expect_success(end);
 }
 
+static void never_armed(int link)
+{
+	struct endpoint *end = connect_unarmed(link);
+
+	order_for_next_sleep(end, SEND_WHEN_ASLEEP);
+	sleep_past_completion(end);
+}
+
 static void never_rearmed(int link)
 {
 	struct endpoint *end = connect_unarmed(link);
@@ -147,6 +155,7 @@ static void late_peer(int link)
 static const struct mode modes[] = {
 	{ "healthy", "poll, arm, poll, sleep", healthy, sender },
 	{ "late-peer", "the same, and the sender is 655 ms late", late_peer, sender },
+	{ "never-armed", "no arming at all", never_armed, sender },
 	{ "never-rearmed", "no arming after the first event", never_rearmed, sender },
 	{ "armed-late", "armed after the completion, with no second poll", armed_late, sender },
 	{ "solicited-only", "armed for solicited messages alone", solicited_only, sender },
