@@ -10,12 +10,25 @@ LINT := $(TOOLS)/golangci-lint-$(LINT_VERSION)/golangci-lint
 # Selects guest cases, as in: make test-guest RUN=Guest/5.10/rnr
 RUN := .
 
-.PHONY: build generate test test-unit test-guest lint portable demo clean
+PREFIX ?= /usr/local
+
+.PHONY: build install uninstall dist generate test test-unit test-guest lint portable demo clean
 .NOTPARALLEL:
 
 build:
 	@scripts/deps build
 	go build -o bin/rdmatrace ./cmd/rdmatrace
+
+install: build
+	scripts/install bin/rdmatrace '$(DESTDIR)$(PREFIX)'
+
+uninstall:
+	scripts/install --remove '$(DESTDIR)$(PREFIX)'
+
+dist:
+	@scripts/deps dist
+	rm -rf dist
+	scripts/dist dist
 
 # Compiles bpf/ into the objects that are committed under tracer/.
 generate:
@@ -41,11 +54,11 @@ lint:
 	CGO_CFLAGS='-O2 -Wall -Werror' go build ./...
 	for source in test/programs/*.c; do cc -O1 -Wall -Werror -c -o /dev/null $$source || exit; done
 
-# Traces must open on machines that cannot record them.
+# Traces must open on machines that cannot record them. -trimpath shares the work with dist.
 portable:
 	@scripts/deps build
 	for target in linux/amd64 linux/arm64 darwin/arm64 windows/amd64; do \
-		CGO_ENABLED=0 GOOS=$${target%/*} GOARCH=$${target#*/} go build ./... || exit; \
+		CGO_ENABLED=0 GOOS=$${target%/*} GOARCH=$${target#*/} go build -trimpath ./... || exit; \
 	done
 
 demo: build
@@ -53,4 +66,4 @@ demo: build
 	@scripts/demo
 
 clean:
-	rm -rf bin demo
+	rm -rf bin demo dist

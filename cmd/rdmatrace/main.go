@@ -37,7 +37,7 @@ func usageErrorf(format string, args ...any) error {
 }
 
 func main() {
-	os.Exit(execute(newRootCommand()))
+	os.Exit(execute(guardReaders(newRootCommand())))
 }
 
 func newRootCommand() *cobra.Command {
@@ -55,6 +55,7 @@ func newRootCommand() *cobra.Command {
 	for _, newCommand := range subcommands {
 		root.AddCommand(newCommand())
 	}
+	addBuiltinCommands(root)
 	return root
 }
 

@@ -13,9 +13,11 @@ import (
 	"github.com/rdmatrace/rdmatrace/internal/diagnose"
 	"github.com/rdmatrace/rdmatrace/internal/merge"
 	"github.com/rdmatrace/rdmatrace/internal/redact"
+	"github.com/rdmatrace/rdmatrace/internal/report/html"
 	"github.com/rdmatrace/rdmatrace/internal/report/jsonreport"
 	"github.com/rdmatrace/rdmatrace/internal/report/perfetto"
 	"github.com/rdmatrace/rdmatrace/internal/report/text"
+	"github.com/rdmatrace/rdmatrace/internal/safefile"
 	"github.com/rdmatrace/rdmatrace/internal/source"
 	"github.com/rdmatrace/rdmatrace/internal/stall"
 )
@@ -30,6 +32,7 @@ func Write(w io.Writer, report *diagnose.Report) error {
 		{"summary.txt", writeSummary},
 		{"report.txt", func(w io.Writer, r *diagnose.Report) error { return text.Write(w, r, text.Options{}) }},
 		{"report.json", jsonreport.Write},
+		{"report.html", html.Write},
 		{"facts.txt", writeFacts},
 		{"perfetto.pftrace", writePerfetto},
 	} {
@@ -52,11 +55,11 @@ func WriteRedacted(w io.Writer, job *merge.Job, options stall.Options) error {
 	if err != nil {
 		return err
 	}
-	scratch, err := os.MkdirTemp("", "rdmatrace-")
+	scratch, remove, err := safefile.TempDir()
 	if err != nil {
 		return fmt.Errorf("%w; set TMPDIR to a folder with room for the traces", err)
 	}
-	defer os.RemoveAll(scratch)
+	defer remove()
 	traces := make([]source.Trace, len(job.Hosts))
 	for i, host := range job.Hosts {
 		name := traceName(i, redactor.HostName(host))

@@ -155,6 +155,7 @@ func TestContents(t *testing.T) {
 			"rdmatrace record --user bobby -- /home/alicia/projx/secretsim 'two words'"},
 		"facts.txt":                            {"248a:0703:004b:f094", "timeout 19 (2.1", "min_rnr_timer 0 (655", "peer on narwhal", "rxe0: peer"},
 		"report.txt":                           {"receiver not ready"},
+		"report.html":                          {"<!DOCTYPE html>", "rnr-retry"},
 		"report.json":                          {`"rnr-retry"`},
 		"perfetto.pftrace":                     {"rnr-retry (confirmed)"},
 		"traces/0000-walrus.acme.example.rdt":  {"RDT"},

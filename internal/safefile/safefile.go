@@ -58,18 +58,22 @@ func Write(path string, fill func(io.Writer) error) error {
 	case holdsTrace(path):
 		return fmt.Errorf("%s is a trace, and would be lost; choose another name", path)
 	}
-	temp, err := os.CreateTemp(filepath.Dir(path), ".rdmatrace-*.part")
+	var temp *os.File
+	name, remove, err := temporary(func() (name string, err error) {
+		if temp, err = os.CreateTemp(filepath.Dir(path), ".rdmatrace-*.part"); err == nil {
+			name = temp.Name()
+		}
+		return name, err
+	})
 	if err != nil {
 		return failure("create", path, err)
 	}
+	defer remove()
 	giveToSudoUser(temp)
-	if err = fillAndClose(temp, path, fill); err == nil {
-		err = failure("create", path, os.Rename(temp.Name(), path))
+	if err := fillAndClose(temp, path, fill); err != nil {
+		return err
 	}
-	if err != nil {
-		_ = os.Remove(temp.Name())
-	}
-	return err
+	return failure("create", path, os.Rename(name, path))
 }
 
 // inspect describes what is at path, gives nil for nothing, and refuses what must not be written.

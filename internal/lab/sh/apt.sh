@@ -1,6 +1,6 @@
-# Shared by the scripts that download. They run in a kernel's cache folder, with
-# $KERNEL set. apt keeps the machine's settings but gets package lists of its own,
-# so nothing is installed and root is not needed.
+# Shared by the scripts that download. They run in a cache folder. apt keeps the
+# machine's settings but gets package lists of its own, so nothing is installed and
+# root is not needed.
 set -euo pipefail
 export PATH=$PATH:/usr/sbin:/sbin
 apt_options=(-oDir::State::Lists="$PWD/apt/lists" -oDir::Cache="$PWD/apt" -oAPT::Sandbox::User=root
@@ -11,12 +11,13 @@ fail() {
 	exit 1
 }
 
+# update_lists [11] fetches this machine's lists, or Debian 11's if told to or if $KERNEL is its.
 # An unreachable third-party source is no reason to stop: a package that is
 # really missing is reported when it is asked for.
 update_lists() {
 	mkdir -p apt/lists/partial
 	apt-get "${apt_options[@]}" update -qq || true
-	if [[ $KERNEL == 5.10 ]]; then
+	if [[ ${1:-} == 11 || $KERNEL == 5.10 ]]; then
 		use_debian_11
 		apt-get "${apt_options[@]}" update -qq
 	fi

@@ -7,12 +7,10 @@ import (
 	"io"
 	"math"
 	"strconv"
-	"unicode"
-	"unicode/utf16"
-	"unicode/utf8"
 
 	"github.com/rdmatrace/rdmatrace/internal/merge"
 	"github.com/rdmatrace/rdmatrace/internal/report/fields"
+	"github.com/rdmatrace/rdmatrace/internal/report/text"
 	"github.com/rdmatrace/rdmatrace/trace"
 )
 
@@ -72,22 +70,16 @@ func appendKey(line []byte, name string) []byte {
 	return append(appendString(append(line, ','), name), ':')
 }
 
-// appendString escapes more than encoding/json does: whatever could drive a terminal, such as the C1
-// controls, or reorder its text.
-func appendString(line []byte, text string) []byte {
+func appendString(line []byte, value string) []byte {
 	line = append(line, '"')
-	for _, r := range text {
+	for _, r := range value {
 		switch {
 		case r == '"' || r == '\\':
 			line = append(line, '\\', byte(r))
 		case r >= ' ' && r <= '~':
 			line = append(line, byte(r))
-		case unicode.IsPrint(r):
-			line = utf8.AppendRune(line, r)
 		default:
-			for _, unit := range utf16.AppendRune(nil, r) {
-				line = fmt.Appendf(line, `\u%04x`, unit)
-			}
+			line = text.AppendJSONRune(line, r)
 		}
 	}
 	return append(line, '"')

@@ -8,6 +8,7 @@ import (
 
 	"github.com/rdmatrace/rdmatrace/internal/diagnose"
 	"github.com/rdmatrace/rdmatrace/internal/event"
+	"github.com/rdmatrace/rdmatrace/internal/report/text"
 )
 
 const schemaVersion = 1
@@ -86,9 +87,11 @@ func Write(w io.Writer, r *diagnose.Report) error {
 		out.Latency = append(out.Latency,
 			latency{l.Stage, l.Driver, l.Histogram.TotalCount(), l.Percentile(50), l.Percentile(99), l.Percentile(99.9), l.Max})
 	}
-	encoder := json.NewEncoder(w)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(out)
+	encoded, err := json.MarshalIndent(out, "", "  ")
+	if err == nil {
+		_, err = w.Write(append(text.SafeJSON(encoded), '\n'))
+	}
+	return err
 }
 
 // hosts has an entry for each machine, however many traces came from it.
