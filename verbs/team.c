@@ -147,6 +147,8 @@ enum rt_farewell rt_verdict(const struct rt_worker *worker, int64_t rounds, int6
 		return RT_FINISHED;
 	if (plan->duration && now - worker->began >= plan->duration)
 		return RT_FINISHED;
+	if (plan->max_stalls && rt_team_progress(worker->team).stalls >= plan->max_stalls)
+		return RT_FINISHED;
 	return RT_NOT_LAST;
 }
 

@@ -72,10 +72,11 @@ func (l Loop) runTeam(ctx context.Context, conns []*Conn, seats []seat) (Timings
 
 func (l Loop) plan(threads int) C.struct_rt_plan {
 	plan := C.struct_rt_plan{
-		leads:    C.bool(l.Leads),
-		rounds:   C.int64_t(l.Rounds),
-		duration: C.int64_t(l.Duration),
-		stall:    C.int64_t(l.Stall),
+		leads:      C.bool(l.Leads),
+		rounds:     C.int64_t(l.Rounds),
+		duration:   C.int64_t(l.Duration),
+		stall:      C.int64_t(l.Stall),
+		max_stalls: C.int64_t(l.MaxStalls),
 	}
 	if l.Stall <= 0 {
 		plan.stall = math.MaxInt64

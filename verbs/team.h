@@ -40,8 +40,8 @@ struct rt_plan {
 	char name[16];
 	uint8_t steps[RT_MAX_STEPS];
 	bool leads;
-	// Either limit is absent if 0.
-	int64_t rounds, duration;
+	// Each limit is absent if 0.
+	int64_t rounds, duration, max_stalls;
 	int64_t stall;
 	// A power of two, or 0.
 	uint32_t ring_capacity;

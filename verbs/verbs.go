@@ -71,9 +71,9 @@ type Loop struct {
 	// Leads is true at the end that begins each round, checks the data and ends the run.
 	// Its threads begin each round together.
 	Leads bool
-	// A leader stops after this many Rounds a thread, or this Duration. Either may be 0.
-	Rounds   int64
-	Duration time.Duration
+	// A leader stops after this many Rounds a thread, this Duration, or MaxStalls in all. Each may be 0.
+	Rounds, MaxStalls int64
+	Duration          time.Duration
 	// Stall is how long a round must take to count as a stall.
 	Stall time.Duration
 	// Timeout is how long the peer may be silent.

@@ -28,6 +28,8 @@ type PingPong struct {
 	// Each order runs for this many Rounds a thread, or this Duration. With neither, it runs for 10 s.
 	Rounds   int64
 	Duration time.Duration
+	// MaxStalls, unless it is 0, ends each order sooner: one round after it has stalled that often.
+	MaxStalls int64
 	// RecvDepth is how many receives each end keeps posted, at most.
 	RecvDepth int
 	// MinRNRTimer is the RNR timer code of both ends. Code 0 is rdma_cm's own, 655.36 ms.
@@ -69,6 +71,8 @@ func (p PingPong) checkValues() error {
 		return badValue("--client-order must be overlap, lockstep or prepost, not %q", p.ClientOrder)
 	case !slices.Contains(allOps, p.Op):
 		return badValue("--op must be send, write or read, not %q", p.Op)
+	case p.MaxStalls < 0:
+		return badValue("--max-stalls cannot be negative")
 	}
 	return cmp.Or(
 		checkPositive("--threads", p.Threads),
@@ -175,7 +179,8 @@ func (r *pingPongRun) leadHeat(ctx context.Context, way route, order Order, more
 	reply := decodePingPongReply(data, order)
 	name := heatName(r.Op, reply.order)
 	loop := r.options.loop("client", round)
-	loop.Leads, loop.Rounds, loop.Duration, loop.Progress = true, r.Rounds, r.Duration, r.showProgress(name)
+	loop.Leads, loop.Progress = true, r.showProgress(name)
+	loop.Rounds, loop.Duration, loop.MaxStalls = r.Rounds, r.Duration, r.MaxStalls
 	timings, err := loop.Run(ctx, conns)
 	r.keep(name, timings)
 	return reply, err

@@ -41,7 +41,7 @@ func newPingPongCommand() *cobra.Command {
 			p.BusyPoll = wait == "poll"
 			return common.execute(cmd, experiment{p.Check, func(ctx context.Context, o workload.Options, out io.Writer) error {
 				if o.Listen.IsValid() {
-					noteIgnored(cmd, "client", "client-order", "op", "threads", "size", "iters", "duration")
+					noteIgnored(cmd, "client", "client-order", "op", "threads", "size", "iters", "duration", "max-stalls")
 				}
 				results, err := p.Run(ctx, o)
 				writePingPongTable(out, results, o)
@@ -58,6 +58,7 @@ func newPingPongCommand() *cobra.Command {
 	flags.IntVar(&p.Size, "size", 8, "`BYTES` in a message")
 	flags.Int64Var(&p.Rounds, "iters", 0, "stop each order after `N` rounds a thread")
 	flags.DurationVar(&p.Duration, "duration", 0, "stop each order after this long (default 10s, without --iters)")
+	flags.Int64Var(&p.MaxStalls, "max-stalls", 0, "stop each order sooner, once it has had `N` stalls")
 	flags.IntVar(&p.RecvDepth, "recv-depth", 1, "keep up to `N` receives posted")
 	flags.IntVar(&p.MinRNRTimer, "min-rnr-timer", 0, "RNR timer `CODE`: 1 is 0.01 ms, 12 is 0.64 ms, 31 is 491.52 ms (default 0, 655.36 ms)")
 	common.register(cmd)

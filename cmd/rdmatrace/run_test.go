@@ -14,6 +14,7 @@ func TestRunRefusesWrongUsage(t *testing.T) {
 		"run tennis":                            "tennis",
 		"run pingpong --wait never":             "--wait must be",
 		"run pingpong --iters 0":                "--iters must be",
+		"run pingpong --max-stalls -1":          "--max-stalls cannot be",
 		"run pingpong --threads 0":              "--threads must be",
 		"run pingpong --listen 7471":            "--listen needs ADDR:PORT",
 		"run pingpong --connect :7471":          "--connect needs the server's address",

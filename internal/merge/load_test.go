@@ -1,7 +1,6 @@
 package merge
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"math"
@@ -11,7 +10,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"pgregory.net/rapid"
 
@@ -26,17 +24,6 @@ func check(t testing.TB, err error) {
 	if err != nil {
 		t.Fatal(err)
 	}
-}
-
-// generateJob writes pairs of hosts that play ping-pong, each with an uptime of its own.
-func generateJob(t testing.TB, hosts, events int) (folder string) {
-	folder = t.TempDir()
-	for n := range hosts {
-		var data bytes.Buffer
-		tracetest.PingPong{Host: n, Peer: n ^ 1, Events: events, StallEvery: 5000, Boot: time.Duration(n) * time.Hour}.Write(t, &data)
-		check(t, os.WriteFile(filepath.Join(folder, fmt.Sprintf("%03d.rdt", n)), data.Bytes(), 0o600))
-	}
-	return folder
 }
 
 func TestSameRecordingCountsOnce(t *testing.T) {
@@ -59,7 +46,7 @@ func TestNamesakesGetASuffix(t *testing.T) {
 }
 
 func TestBadFileIsFatalOnlyWhenNamed(t *testing.T) {
-	folder := generateJob(t, 2, 1000)
+	folder := tracetest.Job(t, 2, 1000)
 	empty := filepath.Join(folder, "dead.rdt")
 	check(t, os.WriteFile(empty, nil, 0o600))
 	job := load(t, folder)
@@ -73,7 +60,7 @@ func TestBadFileIsFatalOnlyWhenNamed(t *testing.T) {
 }
 
 func TestEachMergesOnTheJobsClock(t *testing.T) {
-	job := load(t, generateJob(t, 2, 40_000))
+	job := load(t, tracetest.Job(t, 2, 40_000))
 	var times []int64
 	inFlight := 0
 	check(t, job.Each(math.MinInt64, math.MaxInt64, func(_ *Host, e *trace.Event) error {
@@ -125,13 +112,11 @@ func TestQueueSortsStably(t *testing.T) {
 	})
 }
 
-// BenchmarkLargeJob loads 256 traces of 400,000 events, and then visits every event in order.
-func BenchmarkLargeJob(b *testing.B) {
-	folder := generateJob(b, 256, 400_000)
+// BenchmarkEach visits every event of 256 traces in order, as export does.
+func BenchmarkEach(b *testing.B) {
+	folder := tracetest.Job(b, 256, 400_000)
 	for b.Loop() {
-		start := time.Now()
 		job := load(b, folder)
-		b.ReportMetric(time.Since(start).Seconds(), "load-s")
 		check(b, job.Each(math.MinInt64, math.MaxInt64, func(*Host, *trace.Event) error { return nil }))
 	}
 	// Sys is all that the runtime ever took from the system, and so bounds the peak.

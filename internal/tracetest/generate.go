@@ -1,9 +1,13 @@
 package tracetest
 
 import (
+	"bytes"
+	"fmt"
 	"io"
 	"math"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -43,6 +47,18 @@ func (p PingPong) Write(t testing.TB, out io.Writer) {
 		}
 	})
 	check(t, w.Close())
+}
+
+// Job fills a folder with pairs of hosts that play ping-pong, each with an uptime of its own.
+func Job(t testing.TB, hosts, events int) (folder string) {
+	t.Helper()
+	folder = t.TempDir()
+	for n := range hosts {
+		var data bytes.Buffer
+		PingPong{Host: n, Peer: n ^ 1, Events: events, StallEvery: 5000, Boot: time.Duration(n) * time.Hour}.Write(t, &data)
+		check(t, os.WriteFile(filepath.Join(folder, fmt.Sprintf("%03d.rdt", n)), data.Bytes(), 0o600))
+	}
+	return folder
 }
 
 // Each generates the events, in time order.
