@@ -2,6 +2,7 @@
 package merge
 
 import (
+	"slices"
 	"time"
 
 	"github.com/rdmatrace/rdmatrace/internal/source"
@@ -39,6 +40,11 @@ type End struct {
 func (j *Job) Peer(qp *stall.QP) (End, bool) {
 	end, ok := j.peers[qp]
 	return end, ok
+}
+
+// SeveralMachines reports whether the traces come from more than one machine.
+func (j *Job) SeveralMachines() bool {
+	return slices.ContainsFunc(j.Hosts, func(host *Host) bool { return host.Name != j.Hosts[0].Name })
 }
 
 // Span covers every recording, on the job's clock.
@@ -91,3 +97,6 @@ func (c Clock) FromJob(time int64) int64 {
 	time -= c.Offset
 	return time - int64(c.Drift/(1+c.Drift)*float64(time-c.Anchor))
 }
+
+// Before gives the job's time of what happened age, on the host's clock, before a time of the job's.
+func (c Clock) Before(time, age int64) int64 { return time - age - int64(c.Drift*float64(age)) }

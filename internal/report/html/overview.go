@@ -2,7 +2,6 @@ package html
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -87,7 +86,7 @@ func newOverview(r *diagnose.Report) overview {
 		Verdict: r.Verdict, Tone: "quiet", Recorded: describeJob(r.Job), Version: r.Job.Hosts[0].Meta.Version,
 		Warnings: firstSentences(r.Job.Warnings),
 	}
-	several := severalMachines(r.Job)
+	several := r.Job.SeveralMachines()
 	for _, g := range r.Groups {
 		o.Others = append(o.Others, &group{g.Headline, toneOf(g.Longest), len(g.Findings), newStory(g.Longest, several)})
 	}
@@ -145,10 +144,6 @@ func clipAll(list []string) []string {
 		clipped[i] = clip(s)
 	}
 	return clipped
-}
-
-func severalMachines(job *merge.Job) bool {
-	return slices.ContainsFunc(job.Hosts, func(host *merge.Host) bool { return host.Name != job.Hosts[0].Name })
 }
 
 // toneOf keeps the colour of a fault for findings in which something is known to have gone wrong.

@@ -34,7 +34,7 @@ type Options struct {
 // Write prints the findings by cause, then latency and coverage.
 func Write(w io.Writer, r *diagnose.Report, options Options) error {
 	p := printer{bufio.NewWriter(w), options.Colour}
-	several := slices.ContainsFunc(r.Job.Hosts, func(host *merge.Host) bool { return host.Name != r.Job.Hosts[0].Name })
+	several := r.Job.SeveralMachines()
 	if len(r.Groups) == 0 {
 		p.paragraph(bold, "", r.Verdict)
 		p.blank()
