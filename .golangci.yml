@@ -2,7 +2,6 @@ version: "2"
 
 run:
   tests: true
-  build-tags: [manual]
 
 linters:
   default: standard

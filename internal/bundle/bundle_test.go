@@ -1,13 +1,9 @@
 package bundle
 
 import (
-	"archive/tar"
 	"bytes"
-	"compress/gzip"
 	"crypto/sha256"
-	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"os"
 	"path/filepath"
@@ -16,7 +12,6 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
-	"github.com/klauspost/compress/zstd"
 
 	"github.com/rdmatrace/rdmatrace/internal/diagnose"
 	"github.com/rdmatrace/rdmatrace/internal/facts"
@@ -59,6 +54,8 @@ const serverFixture = `
 	3.1ms  mark      qpn=18 stream=workload seq=1 arrived=1
 	+10us  mark      qpn=18 stream=workload seq=1
 	10ms   transport qpn=18 step=rnr-nak-sent psn=5 backoff_ns=655.36ms count=1
+	0.5s   counter   port=1 delta=2 previous_age_ns=500ms name=send_rnr_err
+	1s     counter   port=1 delta=1 previous_age_ns=500ms name=send_rnr_err
 	1s     sample    port=1`
 
 func check(t *testing.T, err error) {
@@ -103,37 +100,6 @@ func pack(t *testing.T, report *diagnose.Report, redact bool) []byte {
 	return out.Bytes()
 }
 
-func unpack(t *testing.T, bundle []byte) map[string]string {
-	inflated, err := gzip.NewReader(bytes.NewReader(bundle))
-	check(t, err)
-	files := map[string]string{}
-	for archive := tar.NewReader(inflated); ; {
-		header, err := archive.Next()
-		if errors.Is(err, io.EOF) {
-			return files
-		}
-		check(t, err)
-		content, err := io.ReadAll(archive)
-		check(t, err)
-		files[strings.TrimPrefix(header.Name, "rdmatrace-bundle/")] = string(content)
-	}
-}
-
-// everything is a bundle's names and contents, with its traces decompressed.
-func everything(t *testing.T, bundle []byte) string {
-	decoder, err := zstd.NewReader(nil)
-	check(t, err)
-	defer decoder.Close()
-	var all []byte
-	for name, content := range unpack(t, bundle) {
-		if all = append(all, name+content...); strings.HasSuffix(name, ".rdt") {
-			all, err = decoder.DecodeAll([]byte(content), all)
-			check(t, err)
-		}
-	}
-	return string(all)
-}
-
 // outline is a diagnosis without its words.
 func outline(report *diagnose.Report) []string {
 	var lines []string
@@ -149,11 +115,12 @@ func outline(report *diagnose.Report) []string {
 }
 
 func TestContents(t *testing.T) {
-	files := unpack(t, pack(t, plantedReport(t), false))
+	files := tracetest.Unpack(t, pack(t, plantedReport(t), false))
 	for name, parts := range map[string][]string{
-		"summary.txt": {"Cause: rnr-retry (confirmed)", "Evidence", "Suggested fix", "sysinfo-snapshot.py", "20.39.1002",
+		"summary.txt": {"Cause: rnr-retry (confirmed)", "1 wait for a completion event", "Evidence", "Suggested fix",
+			"narwhal.acme.example rxe0 QP 18: RC", "rxe0 port 1: send_rnr_err +3", "sysinfo-snapshot.py", "20.39.1002",
 			"rdmatrace record --user bobby -- /home/alicia/projx/secretsim 'two words'"},
-		"facts.txt":                            {"248a:0703:004b:f094", "timeout 19 (2.1", "min_rnr_timer 0 (655", "peer on narwhal", "rxe0: peer"},
+		"facts.txt":                            {"248a:0703:004b:f094", "timeout 19 (2147.48 ms)", "min_rnr_timer 0 (655", "peer on narwhal", "rxe0: peer"},
 		"report.txt":                           {"receiver not ready"},
 		"report.html":                          {"<!DOCTYPE html>", "rnr-retry"},
 		"report.json":                          {`"rnr-retry"`},
@@ -196,7 +163,7 @@ func TestRedactionLeavesNothingPlanted(t *testing.T) {
 	report := plantedReport(t)
 	scratch := t.TempDir()
 	t.Setenv("TMPDIR", scratch)
-	plain, redacted := everything(t, pack(t, report, false)), everything(t, pack(t, report, true))
+	plain, redacted := tracetest.Exposed(t, pack(t, report, false)), tracetest.Exposed(t, pack(t, report, true))
 	for _, value := range planted {
 		if !strings.Contains(plain, value) {
 			t.Errorf("%q was never planted", value)

@@ -79,12 +79,12 @@ func describeQP(job *merge.Job, qp *stall.QP) string {
 	add(event.AttrMTU, "mtu %d", a.MTU)
 	timeout := "none"
 	if a.Timeout != 0 {
-		timeout = units.Duration(event.ACKTimeout(a.Timeout))
+		timeout = units.Timer(event.ACKTimeout(a.Timeout))
 	}
 	add(event.AttrTimeout, "timeout %d (%s)", a.Timeout, timeout)
 	add(event.AttrRetryCount, "retry_cnt %d", a.RetryCount)
 	add(event.AttrRNRRetry, "rnr_retry %d", a.RNRRetry)
-	add(event.AttrMinRNRTimer, "min_rnr_timer %d (%s)", a.MinRNRTimer, units.Duration(event.RNRTimer(a.MinRNRTimer)))
+	add(event.AttrMinRNRTimer, "min_rnr_timer %d (%s)", a.MinRNRTimer, units.Timer(event.RNRTimer(a.MinRNRTimer)))
 	add(event.AttrSendPSN, "sq_psn %#x", a.SendPSN)
 	add(event.AttrRecvPSN, "rq_psn %#x", a.RecvPSN)
 	if qp.SRQ != 0 {

@@ -1,36 +1,33 @@
 package bundle
 
 import (
-	"cmp"
 	"fmt"
 	"io"
-	"regexp"
-	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
 
 	"github.com/rdmatrace/rdmatrace/internal/diagnose"
+	"github.com/rdmatrace/rdmatrace/internal/event"
 	"github.com/rdmatrace/rdmatrace/internal/merge"
 	"github.com/rdmatrace/rdmatrace/internal/report/text"
+	"github.com/rdmatrace/rdmatrace/internal/stall"
 	"github.com/rdmatrace/rdmatrace/internal/units"
 )
 
 // A summary must survive a mail program, and be short enough to be read.
 const (
 	summaryWidth  = 78
-	summaryGroups = 4
+	summaryGroups = 3
+	summarySteps  = 12
 	summaryHosts  = 6
 )
 
-// collectors names each vendor's own tool, by driver.
-var collectors = map[string]string{
-	"mlx5": "NVIDIA: run sysinfo-snapshot.py as root.",
-	"mlx4": "NVIDIA: run sysinfo-snapshot.py as root.",
-	"hfi1": "Cornelis: run opacapture capture.tgz as root.",
+// confidenceMeans is for a reader who has never used rdmatrace.
+var confidenceMeans = map[diagnose.Confidence]string{
+	diagnose.Confirmed: `"Confirmed" means direct evidence about this very QP, CQ, thread or connection.`,
+	diagnose.Likely:    `"Likely" means that this rests on port-wide counters or on inference.`,
 }
-
-const otherCollector = "Your Linux vendor: run sos report as root."
 
 // summary is plain text under construction.
 type summary struct{ strings.Builder }
@@ -39,15 +36,20 @@ func writeSummary(w io.Writer, report *diagnose.Report) error {
 	var s summary
 	job, hosts := report.Job, featuredHosts(report)
 	span := job.Span()
-	s.section("Symptom", report.Verdict, fmt.Sprintf("Recorded for %s from %s UTC, with rdmatrace %s. A stall is a wait of %s or more.",
-		units.Duration(span.Duration()), job.WallTime(span.Start).Format(time.DateTime), hosts[0].Meta.Version,
-		units.Duration(hosts[0].Threshold)))
-	for _, group := range report.Groups[:min(len(report.Groups), summaryGroups)] {
-		s.group(report, group)
+	s.section("Symptom", report.Verdict+".", waitsInBrief(report),
+		fmt.Sprintf("Recorded for %s from %s UTC, with rdmatrace %s. A stall is a wait of %s or more.",
+			units.Duration(span.Duration()), job.WallTime(span.Start).Format(time.DateTime), hosts[0].Meta.Version,
+			units.Duration(hosts[0].Threshold)))
+	var others []string
+	for i, group := range report.Groups {
+		if i == 0 || i < summaryGroups && matters(group, report.Groups[0]) {
+			s.group(report, group)
+		} else {
+			others = append(others, group.Headline+".")
+		}
 	}
-	if more := len(report.Groups) - summaryGroups; more > 0 {
-		s.section("Other causes", fmt.Sprintf("report.txt has %d more.", more))
-	}
+	s.section("Also found (see report.txt)", others...)
+	s.section("Retry and error counters that moved", byHost(hosts, movedCounters)...)
 	s.section("Limits of this recording", limits(report, hosts)...)
 	// A command must stay on one line to be run.
 	s.WriteString("\nTo reproduce\n")
@@ -66,25 +68,68 @@ func writeSummary(w io.Writer, report *diagnose.Report) error {
 	return err
 }
 
+// matters reports whether a group deserves more than a line beside the main one.
+func matters(group, main *diagnose.Group) bool {
+	return !group.Consequence && (group.Cause.IsFailure() || group.Total >= main.Total/4)
+}
+
+// waitsInBrief sets the stalls against the usual wait.
+func waitsInBrief(report *diagnose.Report) string {
+	all := stall.NewLatency("", "")
+	for _, latency := range report.Latency {
+		if latency.Stage == event.StageWait.String() {
+			all.Histogram.Merge(latency.Histogram)
+			all.Max = max(all.Max, latency.Max)
+		}
+	}
+	if all.Histogram.TotalCount() == 0 {
+		return ""
+	}
+	at := func(percent float64) string { return units.Duration(time.Duration(all.Percentile(percent))) }
+	return fmt.Sprintf("%s for a completion event: median %s, 99th percentile %s, longest %s.",
+		units.Count(all.Histogram.TotalCount(), "wait"), at(50), at(99), at(100))
+}
+
 func (s *summary) group(report *diagnose.Report, group *diagnose.Group) {
 	job, f := report.Job, group.Longest
-	title, headline := "Cause", group.Headline
-	if headline == report.Verdict {
+	headline := group.Headline + "."
+	if group.Headline == report.Verdict {
 		headline = ""
 	}
-	if group.Consequence {
-		title = "Consequence"
-	}
-	s.section(fmt.Sprintf("%s: %s (%s)", title, group.Cause, group.Confidence), headline, f.Summary,
-		fmt.Sprintf("The longest is finding %d: %s in %s on %s, at %s UTC.", f.ID, units.Duration(f.Duration),
-			cmp.Or(f.Call, "no call"), f.Host.Name, job.WallTime(f.Start).Format("15:04:05.000")))
-	if group.Consequence {
-		return
-	}
+	s.section(fmt.Sprintf("Cause: %s (%s)", group.Cause, group.Confidence), headline, f.Summary, confidenceMeans[group.Confidence])
+	s.section(fmt.Sprintf("Finding %d, on %s at %s UTC", f.ID, text.Safe(f.Host.Name), job.WallTime(f.Start).Format("15:04:05.000")),
+		story(f)...)
 	s.section("Evidence", f.Evidence...)
 	s.section("Ruled out", f.RuledOut...)
 	s.section("Not ruled out", f.NotExcluded...)
+	s.section("Queue pairs", bothEnds(job, f)...)
 	s.section("Suggested fix", f.Advice)
+}
+
+func story(f *diagnose.Finding) []string {
+	var lines []string
+	for _, step := range f.Steps[:min(len(f.Steps), summarySteps)] {
+		actor := step.Actor
+		if step.Host != f.Host {
+			actor += " on " + step.Host.Name
+		}
+		lines = append(lines, fmt.Sprintf("%+.3f ms, %s: %s", float64(step.Time-f.Start)/1e6, actor, step.Text))
+	}
+	if more := len(f.Steps) - summarySteps; more > 0 {
+		lines = append(lines, fmt.Sprintf("%s more in report.txt", units.Count(more, "step")))
+	}
+	return lines
+}
+
+func bothEnds(job *merge.Job, f *diagnose.Finding) []string {
+	var lines []string
+	peer, _ := job.Peer(f.QP)
+	for _, end := range []merge.End{{Host: f.Host, QP: f.QP}, peer} {
+		if end.QP != nil {
+			lines = append(lines, fmt.Sprintf("%s %s QP %d: %s", end.Host.Name, end.QP.DeviceName, end.QP.QPN, describeQP(job, end.QP)))
+		}
+	}
+	return lines
 }
 
 // section writes a heading and a list. It writes nothing for an empty list.
@@ -115,97 +160,4 @@ func (s *summary) item(item string) {
 		line += " " + word
 	}
 	s.WriteString(line + "\n")
-}
-
-// featuredHosts picks the few that a summary describes: the culprits and their victims first.
-func featuredHosts(report *diagnose.Report) []*merge.Host {
-	var candidates, hosts []*merge.Host
-	for _, group := range report.Groups {
-		candidates = append(candidates, group.Longest.Culprit, group.Longest.Host)
-	}
-	for _, host := range append(candidates, report.Job.Hosts...) {
-		if host != nil && len(hosts) < summaryHosts && !slices.Contains(hosts, host) {
-			hosts = append(hosts, host)
-		}
-	}
-	return hosts
-}
-
-// byHost says each distinct thing once, after the hosts that it is true of.
-func byHost(hosts []*merge.Host, describe func(*merge.Host) []string) []string {
-	var lines []string
-	names := map[string][]string{}
-	for _, host := range hosts {
-		for _, line := range describe(host) {
-			if names[line] == nil {
-				lines = append(lines, line)
-			}
-			if !slices.Contains(names[line], host.Name) {
-				names[line] = append(names[line], host.Name)
-			}
-		}
-	}
-	for i, line := range lines {
-		lines[i] = strings.Join(names[line], ", ") + ": " + line
-	}
-	return lines
-}
-
-func limits(report *diagnose.Report, hosts []*merge.Host) []string {
-	unseen := map[*merge.Host][]string{}
-	for _, coverage := range report.Coverage {
-		unseen[coverage.Host] = coverage.Unseen
-	}
-	return append(byHost(hosts, func(host *merge.Host) []string { return slices.Concat(host.Warnings, unseen[host]) }),
-		report.Job.Warnings...)
-}
-
-func describeSystem(host *merge.Host) []string {
-	h := &host.Meta.Host
-	lines := []string{joinKnown("", h.Distribution, "kernel ", h.Kernel, "rdma-core ", h.RDMACore, "", h.VendorStack)}
-	for _, device := range h.Devices {
-		rate := ""
-		if len(device.Ports) > 0 {
-			rate = device.Ports[0].Rate
-		}
-		lines = append(lines, joinKnown("", device.Name, "", device.Adapter, "driver ", device.Driver,
-			"firmware ", device.Firmware, "", rate))
-	}
-	return lines
-}
-
-// joinKnown joins pairs of a prefix and a value, leaving out those with no value.
-func joinKnown(pairs ...string) string {
-	var known []string
-	for pair := range slices.Chunk(pairs, 2) {
-		if pair[1] != "" {
-			known = append(known, pair[0]+pair[1])
-		}
-	}
-	return strings.Join(known, ", ")
-}
-
-func collectorsFor(job *merge.Job) []string {
-	var lines []string
-	for _, host := range job.Hosts {
-		for _, device := range host.Meta.Host.Devices {
-			if line := collectors[device.Driver]; line != "" && !slices.Contains(lines, line) {
-				lines = append(lines, line)
-			}
-		}
-	}
-	return append(lines, otherCollector)
-}
-
-var plainWord = regexp.MustCompile(`^([\w@%+=:,./-]+|\[removed\])$`)
-
-// commandOf quotes the recording's command line for a shell.
-func commandOf(host *merge.Host) []string {
-	words := slices.Clone(host.Meta.Command)
-	for i, word := range words {
-		if !plainWord.MatchString(word) {
-			words[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
-		}
-	}
-	return []string{strings.Join(words, " ")}
 }

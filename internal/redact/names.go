@@ -1,9 +1,7 @@
 package redact
 
 import (
-	"cmp"
 	"fmt"
-	"maps"
 	"path"
 	"regexp"
 	"slices"
@@ -24,6 +22,9 @@ const (
 
 // removed stands for a whole value.
 const removed = "[removed]"
+
+// longestWord is the longest name of a host or a file.
+const longestWord = 255
 
 // number gives a value its place in a category.
 func (r *Redactor) number(category, value string) int {
@@ -53,7 +54,7 @@ func (r *Redactor) name(category, value string) string {
 
 func (r *Redactor) learnWord(word, pseudonym string) {
 	if _, known := r.words[word]; !known && len(word) > 1 && !r.public[word] {
-		r.words[word], r.wordsByStart = pseudonym, nil
+		r.words[word] = pseudonym
 	}
 }
 
@@ -127,7 +128,8 @@ func (r *Redactor) ownCommand(args []string) []string {
 			words = strings.SplitN(arg, "=", 2)
 		}
 		for _, word := range words {
-			if !ownWord.MatchString(word) && !quantity.MatchString(word) && !slices.Contains(choices, kept[len(kept)-1]) {
+			if !ownWord.MatchString(word) && !quantity.MatchString(word) && !r.public[word] &&
+				!slices.Contains(choices, kept[len(kept)-1]) {
 				r.learnArguments([]string{kept[len(kept)-1], word})
 				word = removed
 			}
@@ -161,32 +163,29 @@ func (r *Redactor) path(name string) string {
 
 // replaceWords replaces each learnt name that stands between separators, the longest first.
 func (r *Redactor) replaceWords(text string) string {
-	if r.wordsByStart == nil {
-		r.wordsByStart = map[string][]string{}
-		longestFirst := func(a, b string) int { return cmp.Or(len(b)-len(a), cmp.Compare(a, b)) }
-		for _, word := range slices.SortedFunc(maps.Keys(r.words), longestFirst) {
-			r.wordsByStart[word[:2]] = append(r.wordsByStart[word[:2]], word)
-		}
-	}
 	var out strings.Builder
 	for at := 0; at < len(text); {
-		candidates := r.wordsByStart[text[at:min(at+2, len(text))]]
-		found := slices.IndexFunc(candidates, func(word string) bool {
-			return strings.HasPrefix(text[at:], word) && standsAlone(text, at, at+len(word))
-		})
-		if found < 0 {
+		if word := r.wordAt(text, at); word != "" {
+			out.WriteString(r.words[word])
+			at += len(word)
+		} else {
 			out.WriteByte(text[at])
 			at++
-			continue
 		}
-		out.WriteString(r.words[candidates[found]])
-		at += len(candidates[found])
 	}
 	return out.String()
 }
 
-func standsAlone(text string, start, end int) bool {
-	return (start == 0 || !isAlphanumeric(text[start-1])) && (end == len(text) || !isAlphanumeric(text[end]))
+func (r *Redactor) wordAt(text string, start int) string {
+	if start > 0 && isAlphanumeric(text[start-1]) {
+		return ""
+	}
+	for end := min(len(text), start+longestWord); end > start; end-- {
+		if (end == len(text) || !isAlphanumeric(text[end])) && r.words[text[start:end]] != "" {
+			return text[start:end]
+		}
+	}
+	return ""
 }
 
 func isDigit(c byte) bool { return c >= '0' && c <= '9' }

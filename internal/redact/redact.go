@@ -19,9 +19,8 @@ type Redactor struct {
 	// numbers holds each value's place in its category.
 	numbers map[string]map[string]int
 	boots   map[string]string
-	// words maps the names that are replaced in free text. wordsByStart indexes them, or is nil.
-	words        map[string]string
-	wordsByStart map[string][]string
+	// words maps the names that are replaced in free text.
+	words map[string]string
 	// public holds names that are no secret, even where a command line repeats them.
 	public map[string]bool
 	// texts names what the text holds, for each kind that this program knows.
