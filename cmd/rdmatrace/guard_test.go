@@ -63,6 +63,7 @@ func TestReadersStopAtTheMemoryLimit(t *testing.T) {
 	for arguments, path := range map[string]string{
 		"report .":                       stalls,
 		"report --html out .":            texts,
+		"timeline .":                     stalls,
 		"export --format jsonl -o out .": texts,
 		"bundle --redact .":              stalls,
 	} {

@@ -163,7 +163,7 @@ func (s *Summarizer) TakeHistograms(span Span) ([]trace.Event, error) {
 }
 
 func (s *Summarizer) addHistogram(e *event.Histogram, encoded string) {
-	histogram, err := hdrhistogram.Decode([]byte(encoded))
+	histogram, err := decodeHistogram(encoded)
 	if err != nil || e.Stage < 0 || e.Stage >= event.NumStages {
 		s.summary.Warnings = append(s.summary.Warnings, "a damaged histogram was skipped")
 		return
