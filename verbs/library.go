@@ -3,7 +3,7 @@
 package verbs
 
 /*
-#cgo CFLAGS: -std=gnu11 -Wall -Werror
+#cgo CFLAGS: -std=gnu11 -Wall
 #cgo LDFLAGS: -ldl -lpthread
 #include "conn.h"
 */
