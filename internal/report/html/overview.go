@@ -1,7 +1,9 @@
 package html
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -31,6 +33,8 @@ type overview struct {
 	Rankings []ranking
 	Latency  []latencyRow
 	Coverage []coverage
+	// MoreCoverage counts the traces that Coverage leaves out.
+	MoreCoverage int
 }
 
 type group struct {
@@ -81,7 +85,7 @@ type coverage struct {
 	Flawed, Open bool
 }
 
-func newOverview(r *diagnose.Report) overview {
+func newOverview(r *diagnose.Report, mostHosts int) overview {
 	o := overview{
 		Verdict: r.Verdict, Tone: "quiet", Recorded: describeJob(r.Job), Version: r.Job.Hosts[0].Meta.Version,
 		Warnings: firstSentences(r.Job.Warnings),
@@ -108,6 +112,11 @@ func newOverview(r *diagnose.Report) overview {
 			Name: c.Host.Name, Clock: describeClock(c.Host.Clock), Seen: firstSentences(c.Seen), Unseen: firstSentences(c.Unseen),
 			Flawed: !c.Host.Complete || c.Host.LostEvents > 0, Open: len(r.Coverage) <= mostOpenHosts,
 		})
+	}
+	if o.MoreCoverage = max(len(o.Coverage)-mostHosts, 0); o.MoreCoverage > 0 {
+		flawed := slices.DeleteFunc(slices.Clone(o.Coverage), func(c coverage) bool { return !c.Flawed })
+		sound := slices.DeleteFunc(o.Coverage, func(c coverage) bool { return c.Flawed })
+		o.Coverage = head(append(flawed, sound...), mostHosts)
 	}
 	return o
 }
@@ -166,6 +175,21 @@ func describeJob(job *merge.Job) string {
 	span := job.Span()
 	return strings.Join([]string{where, job.WallTime(span.Start).Format("2006-01-02 15:04:05 UTC"),
 		units.Duration(span.Duration()), units.Count(events, "event")}, " · ")
+}
+
+// describePlace reads like "node7 client 412 in ibv_get_cq_event".
+func describePlace(f *diagnose.Finding, several bool) string {
+	place := fmt.Sprintf("%s %d", cmp.Or(f.Comm, "thread"), f.TID)
+	if f.TID == 0 {
+		place = ""
+	}
+	if several || place == "" {
+		place = strings.TrimSpace(f.Host.Name + " " + place)
+	}
+	if f.Call != "" {
+		place += " in " + f.Call
+	}
+	return clip(place)
 }
 
 func describeClock(clock merge.Clock) string {

@@ -1,0 +1,77 @@
+// The data of the page, as data.go writes it. Times are nanoseconds from the start of the job.
+'use strict';
+
+/** @typedef {[start: number, length: number, label: number, record: number]} Mark */
+/** @typedef {[start: number, end: number, count: number]} Block Events that were summarised. */
+/** @typedef {[fromLane: number, from: number, toLane: number, to: number, style: number]} Arrow */
+/** @typedef {{machine: number, section: string, name: string, marks: Mark[], blocks: Block[]}} Lane */
+/** @typedef {{text: string, tone: string, pale?: boolean}} Label */
+/** @typedef {{title: string, rows: {label: string, value: string}[]}} FactSection */
+/** @typedef {{name: string, clock: string, facts: FactSection[] | null}} Machine */
+/** @typedef {{stage: string, driver: string, percentiles: number[], bins?: number[]}} Distribution */
+/** @typedef {[middle: number, count: number, median: number, p99: number, max: number]} LatencyPoint */
+
+/**
+ * @typedef {object} Connection
+ * @property {string} name
+ * @property {string} outcome
+ * @property {number} start
+ * @property {number} end
+ * @property {[start: number, length: number, label: number][]} phases
+ * @property {number} lane -1 if it has none of its own.
+ */
+
+/**
+ * @typedef {object} Finding
+ * @property {number} id
+ * @property {string} cause
+ * @property {string} confidence
+ * @property {string} tone
+ * @property {number} causedBy An id, or 0.
+ * @property {number} machine
+ * @property {string} where
+ * @property {number} start
+ * @property {number} duration
+ * @property {string} length The duration in words.
+ * @property {number[]} lanes Those that have a part in it.
+ * @property {string} summary
+ * @property {string[]} evidence
+ * @property {string} ruledOut
+ * @property {string} notExcluded
+ * @property {string} advice
+ * @property {{time: string, actor: string, text: string, gap?: string}[]} steps
+ * @property {string} clockNote
+ * @property {string[]} stack
+ */
+
+/**
+ * @typedef {object} Model
+ * @property {number} span
+ * @property {Machine[]} machines
+ * @property {Lane[]} lanes
+ * @property {Label[]} labels
+ * @property {{name: string, fields: string[]}[]} kinds
+ * @property {[kind: number, ...values: (number | string)[]][]} records
+ * @property {Arrow[]} arrows
+ * @property {number} summarised
+ * @property {Finding[]} findings The worst first.
+ * @property {number} allFindings
+ * @property {{of: string, interval: number, points: LatencyPoint[]}} overTime
+ * @property {Distribution[]} distributions
+ * @property {Connection[]} connections
+ * @property {number} allConnections
+ */
+
+/** @type {Model} */
+let model;
+
+/** @param {string} encoded JSON, gzipped, in the URL form of base64. */
+async function loadModel(encoded) {
+  const text = atob(encoded.replaceAll('-', '+').replaceAll('_', '/'));
+  const bytes = new Uint8Array(text.length);
+  for (let i = 0; i < text.length; i++) bytes[i] = text.charCodeAt(i);
+  const loaded = await new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream('gzip'))).json();
+  // Go writes an empty list as null.
+  for (const key of Object.keys(loaded)) loaded[key] ??= [];
+  model = loaded;
+}

@@ -1,0 +1,109 @@
+// What the reader is looking at. The parts of the page change it here, and listen for changes.
+'use strict';
+
+/** The narrowest view, in nanoseconds. */
+const NARROWEST = 200;
+
+const view = {
+  from: 0,
+  to: 1,
+  /** @type {Finding | undefined} */
+  finding: undefined,
+  /** Whether to show only the lanes that have a part in the finding. */
+  only: true,
+  /** @type {Set<number>} The machines whose lanes are hidden. */
+  folded: new Set(),
+  /** @type {(() => void)[]} */
+  onRange: [],
+  /** @type {(() => void)[]} These are for a change of the finding, or of the lanes shown. */
+  onChoice: [],
+};
+
+/**
+ * Shows a stretch of time, moved and cut to lie near the run.
+ * @param {number} from
+ * @param {number} to
+ */
+function setRange(from, to) {
+  // A finding may begin before the recording did.
+  const first = Math.min(view.finding?.start ?? 0, 0);
+  const margin = (model.span - first) / 10;
+  const width = clamp(to - from, NARROWEST, Math.max(model.span - first + 2 * margin, NARROWEST));
+  view.from = clamp((from + to - width) / 2, first - margin, model.span + margin - width);
+  view.to = view.from + width;
+  view.onRange.forEach(listener => listener());
+}
+
+/**
+ * @param {number} factor Below 1 zooms in.
+ * @param {number} [around] The time that stays in its place.
+ */
+function zoom(factor, around = (view.from + view.to) / 2) {
+  factor = Math.max(factor, NARROWEST / (view.to - view.from));
+  setRange(around - (around - view.from) * factor, around + (view.to - around) * factor);
+}
+
+/** @param {number} share Of the view's width. */
+function pan(share) {
+  const by = (view.to - view.from) * share;
+  setRange(view.from + by, view.to + by);
+}
+
+/**
+ * Shows a stretch with some room on either side.
+ * @param {number} start
+ * @param {number} length
+ */
+function fit(start, length) {
+  const room = length > 0 ? length * 0.08 : 50e3;
+  setRange(start - room, start + length + room);
+}
+
+function choiceChanged() {
+  view.onChoice.forEach(listener => listener());
+}
+
+/** @param {Finding} finding */
+function chooseFinding(finding) {
+  view.finding = finding;
+  view.folded.delete(finding.machine);
+  for (const lane of finding.lanes) view.folded.delete(model.lanes[lane].machine);
+  choiceChanged();
+  fit(finding.start, finding.duration);
+}
+
+/** @param {number} id */
+function goToFinding(id) {
+  const finding = model.findings.find(f => f.id === id);
+  if (!finding) return;
+  chooseFinding(finding);
+  revealTimeline();
+}
+
+function revealTimeline() {
+  byId('lanes').scrollIntoView({block: 'nearest'});
+  byId('lanes').focus({preventScroll: true});
+}
+
+/** @param {number} by 1 for the next finding in time, and -1 for the one before. */
+function stepFinding(by) {
+  const inOrder = model.findings.toSorted((a, b) => a.id - b.id);
+  const next = view.finding && inOrder[inOrder.indexOf(view.finding) + by];
+  if (next) chooseFinding(next);
+}
+
+/**
+ * Zooms in on the events next to an instant, which lie microseconds apart in a finding of seconds.
+ * @param {number} time
+ */
+function zoomToEdge(time) {
+  const nearby = 40;
+  const reach = Math.max((view.finding?.duration ?? 0) / 20, 100e3);
+  const distances = (view.finding?.lanes ?? [])
+    .flatMap(lane => model.lanes[lane].marks.map(([start, length]) => start + length - time))
+    .filter(distance => Math.abs(distance) <= reach)
+    .sort((a, b) => Math.abs(a) - Math.abs(b))
+    .slice(0, nearby);
+  const first = Math.min(0, ...distances);
+  fit(time + first, Math.max(0, ...distances) - first);
+}
