@@ -56,6 +56,16 @@ type finding struct {
 	Summary    string        `json:"summary"`
 	Evidence   []string      `json:"evidence"`
 	Advice     string        `json:"advice"`
+
+	Estimated   bool     `json:"estimated"`
+	NotExcluded []string `json:"not_excluded"`
+	Stack       []frame  `json:"stack"`
+}
+
+type frame struct {
+	Function string `json:"function"`
+	File     string `json:"file"`
+	Line     int    `json:"line"`
 }
 
 type stageLatency struct {

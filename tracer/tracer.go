@@ -80,7 +80,7 @@ func Start(out io.Writer, options Options) (_ *Tracer, err error) {
 		return nil, fmt.Errorf("take stock of the running processes: %w", err)
 	}
 	t.monitor, err = host.StartMonitor(host.MonitorOptions{
-		Host: &t.meta.Host, Period: host.DefaultPeriod, QPCounters: options.QPCounters,
+		Host: &t.meta.Host, Period: host.DefaultPeriod, Probes: t.meta.Probes, QPCounters: options.QPCounters,
 		Traced: t.probes.Follows, Emit: func(e trace.Event) { t.queue.Add(e) },
 	})
 	if err != nil {

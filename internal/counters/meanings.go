@@ -125,11 +125,12 @@ func (m Meaning) Failure() bool {
 	}
 }
 
-// Knows reports whether a driver has counters for both RNR NAKs and ACK timeouts, so that flat ones clear it.
-func Knows(driver string) bool {
-	var rnr, timeout bool
-	for _, meaning := range meanings[driver] {
-		rnr, timeout = rnr || meaning == RNRReceived, timeout || meaning == ACKTimeout
+// Defines reports whether a driver has a counter with this meaning, on some kernel and firmware.
+func Defines(driver string, meaning Meaning) bool {
+	for _, defined := range meanings[driver] {
+		if defined == meaning {
+			return true
+		}
 	}
-	return rnr && timeout
+	return false
 }

@@ -36,6 +36,12 @@ func (a *analysis) findAsyncError(host *merge.Host, failure *stall.Failure) {
 	for _, qp := range affected[:len(affected)-1] {
 		a.byQP[qp] = append(a.byQP[qp], f)
 	}
+	if async.Code == event.AsyncDeviceFatal {
+		// Every QP of the device fails with it.
+		for _, qp := range affected {
+			a.reported[qp] = 1
+		}
+	}
 	end, device := merge.End{Host: host, QP: onQP.QP}, host.DeviceName(async.Device)
 	f.Cause, f.Culprit, f.Advice = AsyncError, host, asyncAdvice[async.Code]
 	if f.Advice == "" {

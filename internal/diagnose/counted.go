@@ -1,7 +1,6 @@
 package diagnose
 
 import (
-	"fmt"
 	"slices"
 	"time"
 
@@ -9,7 +8,6 @@ import (
 	"github.com/rdmatrace/rdmatrace/internal/event"
 	"github.com/rdmatrace/rdmatrace/internal/merge"
 	"github.com/rdmatrace/rdmatrace/internal/stall"
-	"github.com/rdmatrace/rdmatrace/internal/units"
 )
 
 // This file judges retries by counters, where they happen inside the adapter. A step is evidence
@@ -27,6 +25,8 @@ type countedRetry struct {
 	step  *stall.CounterStep
 	costs stall.Span
 }
+
+var senderRetries = []counters.Meaning{counters.RNRReceived, counters.ACKTimeout, counters.AdaptiveResend}
 
 func stepSpan(step *stall.CounterStep) stall.Span { return step.Span }
 
@@ -57,6 +57,7 @@ func (a *analysis) countedWait(w *wait, cause Cause) explanation {
 			best.write = func(f *Finding) {
 				a.blameSteps(f, end, found)
 				a.notePosts(f, end, w.Span)
+				a.noteDirection(f, end)
 				if len(qps) > 1 && f.Confidence == Likely {
 					f.QP = nil
 					f.addEvidence("Any of the %d QPs that the thread was waiting on may be the one.", len(qps))
@@ -74,17 +75,25 @@ func stepsOf(end merge.End, span stall.Span, meanings ...counters.Meaning) []*st
 	if port == nil {
 		return nil
 	}
-	steps := filter(touching(port.Steps, span, stepSpan), func(step *stall.CounterStep) bool { return slices.Contains(meanings, step.Meaning) })
-	return filter(steps, func(step *stall.CounterStep) bool {
-		// The port's total includes the QPs that have counters of their own.
-		var bound int64
-		for _, other := range steps {
-			if other.QPN != 0 && other.Name == step.Name && other.Touches(step.Span) {
-				bound += other.Delta
-			}
-		}
-		return step.QPN == end.QP.QPN || step.QPN == 0 && step.Delta > bound
+	return filter(touching(port.Steps, span, stepSpan), func(step *stall.CounterStep) bool {
+		return slices.Contains(meanings, step.Meaning) && couldHaveMade(end.QP, step) && !isTotalOfOthers(port, step)
 	})
+}
+
+// couldHaveMade reports whether a QP could be behind a step of its port. One with counters of its own answers only for those.
+func couldHaveMade(qp *stall.QP, step *stall.CounterStep) bool {
+	return step.QPN == qp.QPN || step.QPN == 0 && (qp.CountedSince == 0 || qp.CountedSince > step.End)
+}
+
+// isTotalOfOthers reports whether a port-wide step only adds up those of QPs with counters of their own.
+func isTotalOfOthers(port *stall.Port, step *stall.CounterStep) bool {
+	var bound int64
+	for _, other := range touching(port.Steps, step.Span, stepSpan) {
+		if other.QPN != 0 && other.Name == step.Name {
+			bound += other.Delta
+		}
+	}
+	return step.QPN == 0 && step.Delta <= bound
 }
 
 // rnrTimerFor gives the back-off that a QP's messages get, or 0 if the receiver's timer is not known.
@@ -149,7 +158,9 @@ func (a *analysis) countedTimeouts(end merge.End, w *wait) []countedRetry {
 		if timeout != 0 {
 			costs.Start = step.Start - timerSlack*timersIn(step, timeout)
 		}
-		if !a.isOtherRetry(end, step) {
+		// On a busy port, some short wait or other is bound to lie around any step.
+		byChance := step.Meaning == counters.ACKTimeout && !w.Ongoing && w.Duration() < timeout/timerSlack && a.othersOnPort(end, step) != 0
+		if !byChance && !a.isOtherRetry(end, step) {
 			found = append(found, countedRetry{step, costs})
 		}
 	}
@@ -177,7 +188,7 @@ func (a *analysis) isOtherRetry(end merge.End, step *stall.CounterStep) bool {
 // The sender posted last; failing that, its wait ends last, since the ACK follows the receive.
 func (a *analysis) isReceiverOf(w *wait, qp *stall.QP) bool {
 	peer, traced := a.job.Peer(qp)
-	if !traced || peer.Host.Meta.Host.BootID != w.host.Meta.Host.BootID || peer.QP.Device != qp.Device {
+	if !traced || !sharePort(merge.End{Host: w.host, QP: qp}, peer) {
 		return false
 	}
 	middle := (w.Start + w.End) / 2
@@ -186,7 +197,7 @@ func (a *analysis) isReceiverOf(w *wait, qp *stall.QP) bool {
 	if sawOurs && sawTheirs {
 		return theirs.Time > ours.Time
 	}
-	return slices.ContainsFunc(touching(a.waitsOn[peer.QP], w.Span, waitSpan), func(other *wait) bool {
+	return slices.ContainsFunc(a.waitsOn[peer.QP].during(w.Span), func(other *wait) bool {
 		if other == w || 2*other.Overlap(w.Span) < w.Duration() {
 			return false
 		}
@@ -197,89 +208,14 @@ func (a *analysis) isReceiverOf(w *wait, qp *stall.QP) bool {
 	})
 }
 
+func sharePort(x, y merge.End) bool {
+	return x.Host.Meta.Host.BootID == y.Host.Meta.Host.BootID && x.QP.Device == y.QP.Device && x.QP.Attr.Port == y.QP.Attr.Port
+}
+
 // relief is when the wait's event came, or else when it ended.
 func (w *wait) relief() int64 {
 	if w.Delivery != nil {
 		return w.Delivery.Time
 	}
 	return w.End
-}
-
-// blameSteps writes up a finding that rests on counters.
-func (a *analysis) blameSteps(f *Finding, end merge.End, found []countedRetry) {
-	first, qp := found[0].step, end.QP
-	f.Confidence, f.QP = Likely, qp
-	var total int64
-	for i, retry := range found {
-		a.reported[retry.step] += f.Duration + 1
-		if retry.step.Name == first.Name {
-			total += retry.step.Delta
-		}
-		if i < 4 {
-			f.addStep(end.Host, retry.step.End, qp.DeviceName, fmt.Sprintf("%s has risen by %d", retry.step.Name, retry.step.Delta))
-		}
-	}
-	timer := a.rnrTimerFor(qp, first.Meaning)
-	switch first.Meaning {
-	case counters.RNRReceived:
-		f.Cause, f.Summary = RNRRetry, a.describeRNR(end)+" "+describeRNRTimer(timer)
-		peer, _ := a.job.Peer(qp)
-		f.Culprit, f.Advice = peer.Host, adviseOnRNR(peer.QP, timer)
-	case counters.NoReceivePosted:
-		f.Cause, f.Culprit, f.Advice = RNRRetry, end.Host, adviseOnRNR(qp, timer)
-		f.Summary = fmt.Sprintf("%s had no receive posted when a message came from %s. %s", a.nameEnd(end), a.namePeer(qp), describeRNRTimer(timer))
-	default:
-		f.Cause, f.Advice = Retransmit, retransmitAdvice
-		f.Summary = fmt.Sprintf("%s sent on %s to %s, and no acknowledgement came. %s", a.nameOwner(end), nameQP(qp), a.namePeer(qp), describeACKTimeout(qp))
-	}
-	if first.QPN != 0 {
-		f.Confidence = Confirmed
-		f.addEvidence("This QP's own counter %s rose by %d.", first.Name, total)
-		return
-	}
-	f.addEvidence("The port's counter %s rose by %d; it is read every %s, and at the start and end of a stall.",
-		first.Name, total, units.Duration(time.Duration(end.Host.Meta.CounterPeriod)))
-	a.notePeerPort(f, end, stall.Span{Start: first.Start, End: found[len(found)-1].step.End})
-	a.noteSharedPort(f, end, first)
-}
-
-// notePeerPort adds what the other end's port counted. That is port-wide too, so it confirms nothing.
-func (a *analysis) notePeerPort(f *Finding, end merge.End, span stall.Span) {
-	peer, traced := a.job.Peer(end.QP)
-	if !traced {
-		return
-	}
-	span = widen(onClockOf(peer.Host, end.Host, span), merge.ErrorBetween(end.Host, peer.Host))
-	if f.Cause == RNRRetry {
-		if steps := stepsOf(peer, span, counters.NoReceivePosted); len(steps) > 0 {
-			f.addEvidence("At the same time, %s rose on the receiver's port.", steps[0].Name)
-		}
-	} else if steps := stepsOf(peer, span, counters.Duplicate); len(steps) > 0 {
-		f.addEvidence("At the same time, %s rose on the receiver's port, which points to a lost ACK.", steps[0].Name)
-	}
-}
-
-// noteSharedPort says whether other QPs could have moved a port-wide counter.
-func (a *analysis) noteSharedPort(f *Finding, end merge.End, step *stall.CounterStep) {
-	peer, _ := a.job.Peer(end.QP)
-	others := int64(len(filter(qpsOnPort(end.Host, end.Host.PortOf(end.QP), step.Span), func(qp *stall.QP) bool {
-		return qp != end.QP && qp != peer.QP
-	})))
-	switch {
-	case step.OtherQPs < 0:
-		f.addEvidence("The counter is port-wide, and other QPs on the port could have caused the step.")
-	case others+step.OtherQPs > 0:
-		f.addEvidence("The counter is port-wide, and other QPs on the port could have caused the step: %d traced, %d not traced.", others, step.OtherQPs)
-	default:
-		f.addEvidence("The counter is port-wide, but the kernel listed no other connection on the port.")
-		return
-	}
-	if end.Host.Driver(end.QP.Device) == "mlx5" {
-		f.Advice += " To be sure of the QP, record again with --qp-counters."
-	}
-}
-
-// qpsOnPort lists the traced QPs that could have moved a port's retry counters during a span.
-func qpsOnPort(host *merge.Host, port *stall.Port, span stall.Span) []*stall.QP {
-	return filter(host.QPs, func(qp *stall.QP) bool { return retries(qp) && qp.AliveDuring(span) && host.PortOf(qp) == port })
 }

@@ -18,87 +18,131 @@ import (
 // noticeTime is how long a failure may take to be noticed, by a sample and then a check of the QPs.
 const noticeTime = 500 * time.Millisecond
 
+var countedStatus = map[counters.Meaning]event.Status{
+	counters.RemoteAccess: event.StatusRemoteAccess, counters.RemoteInvalid: event.StatusRemoteInvalid, counters.LocalLength: event.StatusLocalLength,
+}
+
 func (a *analysis) findCountedFailures(host *merge.Host) {
 	for _, port := range host.Ports {
 		if seesTransport(host, port.Device) {
 			continue
 		}
 		for _, step := range port.Steps {
-			if cause := failureCounted(port, step); cause != "" {
-				a.findVictims(host, port, step, cause)
+			if cause, count := failureCounted(port, step); count > 0 {
+				a.findVictims(host, port, step, cause, count)
 			}
-		}
-	}
-	for _, failure := range host.Failures {
-		if failure.Completion == nil && failure.Async == nil && a.reported[failure] == 0 && !a.peerFailed(failure.QP) {
-			a.blameErrorState(host, failure)
 		}
 	}
 }
 
-// failureCounted gives the cause that a step stands for, or "" if it is no failure or another step says more.
-func failureCounted(port *stall.Port, step *stall.CounterStep) Cause {
-	risen := func(span stall.Span, meanings ...counters.Meaning) (total int64) {
-		for _, other := range touching(port.Steps, span, stepSpan) {
+// failureCounted gives the cause that a step stands for, and how many QPs failed by it. Those that
+// another step says more about are left out.
+func failureCounted(port *stall.Port, step *stall.CounterStep) (Cause, int64) {
+	risen := func(meanings ...counters.Meaning) (total int64) {
+		for _, other := range touching(port.Steps, step.Span, stepSpan) {
 			if other.QPN == step.QPN && slices.Contains(meanings, other.Meaning) {
 				total += other.Delta
 			}
 		}
 		return total
 	}
-	sameReading := instantSpan(step.End - 1)
 	switch step.Meaning {
 	case counters.RetryExceeded:
-		return RetryExceeded
+		return RetryExceeded, step.Delta
 	case counters.RNRExceeded:
-		return RNRExceeded
+		return RNRExceeded, step.Delta
 	case counters.ReceiveFailed:
-		if step.Delta > risen(sameReading, counters.ReceiveFlushed) {
-			return CompletionError
+		return CompletionError, step.Delta - risenWith(port, step, counters.ReceiveFlushed)
+	case counters.RemoteAccess, counters.RemoteInvalid, counters.LocalLength:
+		// mlx5 counts these as failed completions too, and other drivers do not.
+		if risen(counters.RequestFailed, counters.ReceiveFailed) == 0 {
+			return CompletionError, step.Delta
 		}
 	case counters.RequestFailed:
+		count := step.Delta - risenWith(port, step, counters.RequestFlushed, counters.RetryExceeded, counters.RNRExceeded)
 		// Older kernels have no counter for exhausted retries. The last retry steps its counter as it fails.
 		switch {
-		case step.Delta <= risen(sameReading, counters.RequestFlushed, counters.RetryExceeded, counters.RNRExceeded):
-		case risen(sameReading, counters.RemoteAccess, counters.RemoteInvalid) > 0:
-			return CompletionError
-		case risen(step.Span, counters.ACKTimeout) > 0:
-			return RetryExceeded
-		case risen(step.Span, counters.RNRReceived) > 0:
-			return RNRExceeded
-		default:
-			return CompletionError
+		case risen(counters.RemoteAccess, counters.RemoteInvalid) > 0:
+		case risen(counters.ACKTimeout) > 0:
+			return RetryExceeded, count
+		case risen(counters.RNRReceived) > 0:
+			return RNRExceeded, count
+		}
+		return CompletionError, count
+	}
+	return "", 0
+}
+
+// risenWith adds up the steps of the same reading.
+func risenWith(port *stall.Port, step *stall.CounterStep, meanings ...counters.Meaning) (total int64) {
+	for _, other := range touching(port.Steps, instantSpan(step.End), stepSpan) {
+		if other.End == step.End && other.QPN == step.QPN && slices.Contains(meanings, other.Meaning) {
+			total += other.Delta
 		}
 	}
-	return ""
+	return total
 }
 
 // findVictims gives an error counter's step to the traced QPs that failed with it. A QP that was
 // still healthy afterwards is cleared, and a step that fits no traced QP was another program's.
-func (a *analysis) findVictims(host *merge.Host, port *stall.Port, step *stall.CounterStep, cause Cause) {
+func (a *analysis) findVictims(host *merge.Host, port *stall.Port, step *stall.CounterStep, cause Cause, count int64) {
 	after := stall.Span{Start: step.Start, End: step.End + int64(noticeTime)}
-	candidates := filter(qpsOnPort(host, port, step.Span), func(qp *stall.QP) bool {
-		return slices.Contains(stepsOf(merge.End{Host: host, QP: qp}, step.Span, step.Meaning), step)
-	})
-	victims := filter(candidates, func(qp *stall.QP) bool {
-		return qp.Failure != nil && after.Touches(instantSpan(qp.Failure.Time))
-	})
-	if len(victims) == 0 {
+	candidates := filter(qpsBehind(host, port, step), func(qp *stall.QP) bool { return canFailBy(qp, cause) && !a.hasFinding(qp) })
+	suspects := filter(candidates, func(qp *stall.QP) bool { return qp.Failure != nil && after.Touches(instantSpan(qp.Failure.Time)) })
+	shown := len(suspects) > 0
+	if !shown {
 		// A program that exits on an error takes its QP with it before the state can be read.
-		victims = filter(candidates, func(qp *stall.QP) bool { return qp.Failure == nil && after.Touches(instantSpan(closedAt(qp))) })
-		// Of two ends that both closed, the one that had been waiting for its send is the better suspect.
-		slices.SortStableFunc(victims, func(x, y *stall.QP) int { return cmp.Compare(a.lastRelief(y, step.Span), a.lastRelief(x, step.Span)) })
-		victims = victims[:min(len(victims), 1)]
+		suspects = filter(candidates, func(qp *stall.QP) bool { return qp.Failure == nil && after.Touches(instantSpan(closedAt(qp))) })
 	}
-	for _, qp := range victims[:min(int64(len(victims)), step.Delta)] {
-		failure := qp.Failure
-		if failure == nil {
-			failure = &stall.Failure{Time: step.End, QP: qp}
-		}
-		if a.reported[failure] == 0 && failure.Async == nil {
-			a.blameCountedFailure(host, failure, step, cause)
+	for _, sign := range []func(*stall.QP, *stall.CounterStep) bool{a.stallEnded, hadEvent} {
+		if !shown || int64(len(suspects)) > count {
+			var narrowed bool
+			suspects, narrowed = narrow(suspects, func(qp *stall.QP) bool { return sign(qp, step) })
+			shown = shown || narrowed
 		}
 	}
+	untraced := !shown && step.QPN == 0 && step.OtherQPs != 0
+	if len(suspects) > 0 && (untraced || int64(len(suspects)) > count) {
+		a.blameUnattributedFailure(host, suspects, untraced, step, cause)
+		return
+	}
+	for _, qp := range suspects {
+		a.blameCountedFailure(host, cmp.Or(qp.Failure, &stall.Failure{Time: step.End, QP: qp}), step, cause)
+	}
+}
+
+// canFailBy is false for a QP whose settings let it retry for ever, or that never got far enough to send.
+func canFailBy(qp *stall.QP, cause Cause) bool {
+	sends := qp.Existing != 0 || slices.ContainsFunc(qp.States, func(change stall.StateChange) bool { return change.State == event.StateRTS })
+	switch cause {
+	case RNRExceeded:
+		return sends && (!qp.Has(event.AttrRNRRetry) || qp.Attr.RNRRetry != 7)
+	case RetryExceeded:
+		return sends && (!qp.Has(event.AttrTimeout) || qp.Attr.Timeout != 0)
+	}
+	return true
+}
+
+// hasFinding reports whether a QP's failure is in a finding already.
+func (a *analysis) hasFinding(qp *stall.QP) bool {
+	return a.reported[qp] > 0 || qp.Failure != nil && qp.Failure.HasReason()
+}
+
+// stallEnded reports whether a stall on a QP's sends ended with a step, as it does when the send fails.
+func (a *analysis) stallEnded(qp *stall.QP, step *stall.CounterStep) bool {
+	return slices.ContainsFunc(a.waitsOn[qp].during(step.Span), func(w *wait) bool {
+		return w.Delivery != nil && step.Touches(instantSpan(w.Delivery.Time)) && w.awaitsSendsOf(qp) &&
+			w.Duration() >= event.ACKTimeout(qp.Attr.Timeout)/2
+	})
+}
+
+// hadEvent reports whether the last event of a QP's CQ came with a step, as a failed completion's does.
+func hadEvent(qp *stall.QP, step *stall.CounterStep) bool {
+	cq := qp.Send
+	if step.Meaning == counters.ReceiveFailed || step.Meaning == counters.LocalLength {
+		cq = qp.Recv
+	}
+	return cq != nil && step.Touches(instantSpan(cq.LastEvent()))
 }
 
 // closedAt is when the program put a QP into the error state or destroyed it, or 0.
@@ -109,25 +153,35 @@ func closedAt(qp *stall.QP) int64 {
 	return qp.Destroyed
 }
 
-// lastRelief is the end of the QP's last wait that ended within a span, or else when the QP was closed, negated.
-func (a *analysis) lastRelief(qp *stall.QP, span stall.Span) int64 {
-	relief := -closedAt(qp)
-	for _, w := range touching(a.waitsOn[qp], span, waitSpan) {
-		if !w.Ongoing && w.End <= span.End {
-			relief = w.End
-		}
-	}
-	return relief
-}
-
-func (a *analysis) blameCountedFailure(host *merge.Host, failure *stall.Failure, step *stall.CounterStep, cause Cause) {
+// countedFailureFinding starts the finding of a failure that a step showed.
+func (a *analysis) countedFailureFinding(host *merge.Host, failure *stall.Failure, step *stall.CounterStep, cause Cause) *Finding {
 	end := merge.End{Host: host, QP: failure.QP}
+	a.reported[end.QP] = 1
 	f := a.failureFinding(host, failure, step.Span)
 	if f.Call == "" && cause == RetryExceeded && end.QP.Has(event.AttrRetryCount) {
 		f.Duration, f.Estimated = time.Duration(end.QP.Attr.RetryCount+1)*event.ACKTimeout(end.QP.Attr.Timeout), true
 		f.Start = host.Clock.ToJob(step.End) - int64(f.Duration)
 	}
 	f.addStep(host, step.End, end.QP.DeviceName, fmt.Sprintf("%s has risen by %d", step.Name, step.Delta))
+	return f
+}
+
+func (a *analysis) blameUnattributedFailure(host *merge.Host, suspects []*stall.QP, untraced bool, step *stall.CounterStep, cause Cause) {
+	f := a.countedFailureFinding(host, &stall.Failure{Time: step.End, QP: suspects[0]}, step, cause)
+	for _, qp := range suspects {
+		if qp.Failure != nil {
+			a.reported[qp] = 1
+		}
+	}
+	f.Cause, f.Confidence, f.Advice = cause, Likely, unknownStatusAdvice
+	f.addEvidence("%s rose by %d, and each of those that were traced then closed or was in the error state.", step.Name, step.Delta)
+	a.noteSharedPort(f, merge.End{Host: host, QP: suspects[0]}, step)
+	a.blameOneOf(f, suspects, untraced, fmt.Sprintf("failed: %s.", cause.Title()))
+}
+
+func (a *analysis) blameCountedFailure(host *merge.Host, failure *stall.Failure, step *stall.CounterStep, cause Cause) {
+	end := merge.End{Host: host, QP: failure.QP}
+	f := a.countedFailureFinding(host, failure, step, cause)
 	if end.QP.Failure != nil {
 		f.addEvidence("Netlink showed %s in the error state, where the program had not put it, and %s rose by %d.", nameQP(end.QP), step.Name, step.Delta)
 	} else {
@@ -141,46 +195,14 @@ func (a *analysis) blameCountedFailure(host *merge.Host, failure *stall.Failure,
 	default:
 		a.blameUnknownStatus(f, end)
 		for _, detail := range stepsOf(end, step.Span, counters.RemoteAccess, counters.RemoteInvalid, counters.LocalLength) {
-			f.addEvidence("%s rose with it.", detail.Name)
+			if detail != step {
+				f.addEvidence("%s rose with it.", detail.Name)
+			}
+			f.Advice = statusAdvice[countedStatus[detail.Meaning]]
 		}
 	}
 	if step.QPN == 0 {
 		f.Confidence = Likely
 		a.noteSharedPort(f, end, step)
 	}
-}
-
-func (a *analysis) peerFailed(qp *stall.QP) bool {
-	peer, traced := a.job.Peer(qp)
-	return traced && peer.QP.Failure != nil && a.reported[peer.QP.Failure] > 0
-}
-
-// blameErrorState reports a QP that was found in the error state, with no counter to say why.
-func (a *analysis) blameErrorState(host *merge.Host, failure *stall.Failure) {
-	end := merge.End{Host: host, QP: failure.QP}
-	if slices.Contains(iwarpDrivers, host.Driver(end.QP.Device)) {
-		return
-	}
-	f := a.failureFinding(host, failure, stall.Span{Start: failure.Time - int64(noticeTime), End: failure.Time})
-	f.Confidence = Likely
-	a.blameUnknownStatus(f, end)
-	if len(end.QP.States) == 1 && end.QP.Existing != 0 {
-		f.Cause, f.Confidence = Undetermined, None
-		f.Summary = fmt.Sprintf("%s of %s was in the error state already when the recording began: it failed, or was disconnected.",
-			nameQP(end.QP), a.nameOwner(end))
-		f.Advice = "Record from the start of the program, to see the first error."
-		f.addEvidence("Netlink showed the QP in the error state at the first look.")
-		return
-	}
-	f.addEvidence("Netlink showed %s in the error state, where the program had not put it.", nameQP(end.QP))
-}
-
-// iwarpDrivers put a QP into the error state by themselves when its connection closes in order.
-var iwarpDrivers = []string{"siw", "irdma", "cxgb4", "i40iw", "erdma", "qedr"}
-
-func (a *analysis) blameUnknownStatus(f *Finding, end merge.End) {
-	f.Cause = CompletionError
-	f.Summary = fmt.Sprintf("%s of %s failed, on a request of its own or one from %s. The kernel did not see the status.",
-		nameQP(end.QP), a.nameOwner(end), a.namePeer(end.QP))
-	f.Advice = "Log the status and vendor_err of the first failed completion at both ends: those after it are flushes."
 }

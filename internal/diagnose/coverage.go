@@ -8,6 +8,7 @@ import (
 
 	"github.com/rdmatrace/rdmatrace/internal/counters"
 	"github.com/rdmatrace/rdmatrace/internal/event"
+	"github.com/rdmatrace/rdmatrace/internal/facts"
 	"github.com/rdmatrace/rdmatrace/internal/merge"
 	"github.com/rdmatrace/rdmatrace/internal/stall"
 	"github.com/rdmatrace/rdmatrace/internal/units"
@@ -70,7 +71,7 @@ func (c *Coverage) describeDevice(index int64) {
 	case seesTransport(host, index):
 		c.Seen = append(c.Seen, fmt.Sprintf("%s (%s): every completion and retry, for each QP, so all causes can be confirmed.", name, driver))
 		return
-	case counters.Knows(driver):
+	case countsRetries(host, index):
 		c.Seen = append(c.Seen, fmt.Sprintf("%s (%s): retries and failures only by port counters, read every %s, so those causes are at most likely.",
 			name, driver, period))
 	default:
@@ -84,6 +85,25 @@ func (c *Coverage) describeDevice(index int64) {
 		unseen += "; delivery is timed from the interrupt"
 	}
 	c.Unseen = append(c.Unseen, fmt.Sprintf("%s: %s.", name, unseen))
+	if !counts(host, index, counters.RequestFailed) {
+		c.Unseen = append(c.Unseen, fmt.Sprintf("%s: a failed work request whose QP is destroyed at once, since no counter shows it.", name))
+	}
+}
+
+// counts reports whether a device has a counter with this meaning. Firmware may leave some out.
+func counts(host *merge.Host, index int64, meaning counters.Meaning) bool {
+	device := host.Meta.Host.Device(index)
+	return device != nil && slices.ContainsFunc(device.Ports, func(port facts.Port) bool {
+		if len(port.Counters) == 0 {
+			return counters.Defines(device.Driver, meaning)
+		}
+		return counters.Has(device.Driver, port.Counters, meaning)
+	})
+}
+
+// countsRetries reports whether flat counters clear a device of both kinds of retry.
+func countsRetries(host *merge.Host, index int64) bool {
+	return counts(host, index, counters.RNRReceived) && counts(host, index, counters.ACKTimeout)
 }
 
 func (c *Coverage) describeLosses() {

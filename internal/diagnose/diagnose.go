@@ -15,11 +15,11 @@ type analysis struct {
 	findings []*Finding
 	// waits holds every stall on a completion channel or a CQ, and waitsOn those that each QP could have ended.
 	waits   []*wait
-	waitsOn map[*stall.QP][]*wait
+	waitsOn map[*stall.QP]*waitList
 	// byQP and byProcess find the findings that a late peer may have had. Each list is in order of End.
 	byQP      map[*stall.QP][]*Finding
 	byProcess map[processKey][]*Finding
-	// reported is how much of each episode, refusal, counter step or failure is in a finding already.
+	// reported is how much of each episode, refusal, counter step or failed QP is in a finding already.
 	reported map[any]time.Duration
 	// twins holds the stalls seen so far, since two recorders on one machine may trace one thread.
 	twins map[twinKey][]*stall.Stall
@@ -33,7 +33,7 @@ type processKey struct {
 // Diagnose names the cause of every stall, hang and failure in a job.
 func Diagnose(job *merge.Job) *Report {
 	a := &analysis{
-		job: job, waitsOn: map[*stall.QP][]*wait{}, byQP: map[*stall.QP][]*Finding{},
+		job: job, waitsOn: map[*stall.QP]*waitList{}, byQP: map[*stall.QP][]*Finding{},
 		byProcess: map[processKey][]*Finding{}, reported: map[any]time.Duration{}, twins: map[twinKey][]*stall.Stall{},
 	}
 	for _, host := range job.Hosts {
@@ -45,6 +45,9 @@ func Diagnose(job *merge.Job) *Report {
 	}
 	for _, host := range job.Hosts {
 		a.findCountedFailures(host)
+	}
+	for _, host := range job.Hosts {
+		a.findErrorStates(host)
 	}
 	a.explainWaits()
 	for _, host := range job.Hosts {
@@ -107,42 +110,4 @@ func (a *analysis) explain(w *wait, sendersOnly bool) {
 	w.claims[best].write(f)
 	w.noteOtherClaims(f)
 	w.noteDelivery(f)
-}
-
-// coverOf is how much of a span lies inside at least one of the others.
-func coverOf(span stall.Span, parts []stall.Span) time.Duration {
-	slices.SortFunc(parts, func(x, y stall.Span) int { return cmp.Compare(x.Start, y.Start) })
-	var covered time.Duration
-	for _, part := range parts {
-		covered += span.Overlap(part)
-		span.Start = max(span.Start, part.End)
-	}
-	return covered
-}
-
-// touching narrows items that are in time order to those that touch a span.
-func touching[T any](items []T, span stall.Span, spanOf func(T) stall.Span) []T {
-	first, _ := slices.BinarySearchFunc(items, span.Start, func(item T, start int64) int {
-		return cmp.Or(cmp.Compare(spanOf(item).End, start), 1)
-	})
-	last := first
-	for last < len(items) && spanOf(items[last]).Start <= span.End {
-		last++
-	}
-	return items[first:last]
-}
-
-func instantSpan(time int64) stall.Span { return stall.Span{Start: time, End: time} }
-
-// widen moves both ends of a span outwards.
-func widen(span stall.Span, by time.Duration) stall.Span {
-	return stall.Span{Start: span.Start - int64(by), End: span.End + int64(by)}
-}
-
-// onClockOf converts a span of one host to another's clock.
-func onClockOf(to, from *merge.Host, span stall.Span) stall.Span {
-	return stall.Span{
-		Start: to.Clock.FromJob(from.Clock.ToJob(span.Start)),
-		End:   to.Clock.FromJob(from.Clock.ToJob(span.End)),
-	}
 }

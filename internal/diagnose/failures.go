@@ -27,7 +27,6 @@ func (a *analysis) findFailures(host *merge.Host) {
 // failureFinding starts a failure's finding, as that of the wait which it ended if there was one.
 // The failure happened at some time in when.
 func (a *analysis) failureFinding(host *merge.Host, failure *stall.Failure, when stall.Span) *Finding {
-	a.reported[failure] = 1
 	span := instantSpan(failure.Time)
 	if episode := failure.Episode; episode != nil {
 		a.reported[episode] += episode.Duration()
@@ -51,8 +50,8 @@ func (a *analysis) failureFinding(host *merge.Host, failure *stall.Failure, when
 
 func (a *analysis) waitEndedBy(qp *stall.QP, when stall.Span) *wait {
 	var best *wait
-	for _, w := range a.waitsOn[qp] {
-		if w.finding != nil || !w.Touches(when) {
+	for _, w := range a.waitsOn[qp].during(when) {
+		if w.finding != nil {
 			continue
 		}
 		if best == nil || w.awaitsSendsOf(qp) && (!best.awaitsSendsOf(qp) || w.Duration() > best.Duration()) {
@@ -136,25 +135,36 @@ func noteMTUs(f *Finding, ours, theirs *stall.QP) bool {
 	return differ
 }
 
-// linkFailures makes a requester's remote error the consequence of the responder's own, where both were seen.
+// linkFailures joins the two ends of one failure. A responder whose receive failed is the root of the
+// requester's remote error; one that only refused a request, with an asynchronous event, is a consequence.
 func (a *analysis) linkFailures() {
 	const sameIncident = time.Second
-	remote := []event.Status{event.StatusRemoteInvalid, event.StatusRemoteAccess, event.StatusRemoteOperation}
-	isRemote := func(qp *stall.QP) bool {
-		return qp.Failure != nil && qp.Failure.Completion != nil && slices.Contains(remote, qp.Failure.Completion.Status)
-	}
 	for _, f := range a.findings {
-		if f.Cause != CompletionError || f.QP == nil || !isRemote(f.QP) {
+		if !f.Cause.IsFailure() || f.QP == nil || !failedByPeer(f.QP) {
 			continue
 		}
 		peer, traced := a.job.Peer(f.QP)
-		if !traced || isRemote(peer.QP) {
+		if !traced {
 			continue
 		}
 		for _, theirs := range a.byQP[peer.QP] {
-			if theirs.Cause == CompletionError && theirs.QP == peer.QP && widen(theirs.span(), sameIncident).Touches(f.span()) {
+			root := theirs.Cause == CompletionError && theirs.QP == peer.QP && (f.Cause == AsyncError || !failedByPeer(peer.QP))
+			if root && widen(theirs.span(), sameIncident).Touches(f.span()) {
 				f.CausedBy = theirs
 			}
 		}
+	}
+}
+
+// failedByPeer reports whether a QP's first error speaks of the other end.
+func failedByPeer(qp *stall.QP) bool {
+	switch failure := qp.Failure; {
+	case failure == nil || !failure.HasReason():
+		return false
+	case failure.Async != nil:
+		return failure.Async.Code == event.AsyncQPAccess || failure.Async.Code == event.AsyncQPRequest
+	default:
+		remote := []event.Status{event.StatusRemoteInvalid, event.StatusRemoteAccess, event.StatusRemoteOperation}
+		return slices.Contains(remote, failure.Completion.Status)
 	}
 }

@@ -49,6 +49,10 @@ func (w *wait) timeQueued(look int) stall.Span {
 			break
 		}
 	}
+	if loss := w.loss(); loss != nil {
+		// Word that the CQ was emptied may be among what was lost.
+		lay.End = min(lay.End, max(state.Time, loss.Start))
+	}
 	if d := w.Delivery; d != nil {
 		lay.End = min(lay.End, d.Time-d.OriginAge)
 	}
@@ -80,7 +84,7 @@ func (w *wait) blameArming(f *Finding, state stall.CQState, share time.Duration)
 	case announced:
 		why = "Its event had been delivered and read, and the CQ was not then polled until empty."
 	case state.Armed == event.ArmedNext:
-		why = "The CQ was armed only after that completion had arrived, and was not polled again before the sleep."
+		why = "The CQ was armed after that completion had arrived, and was not then polled until empty."
 	case state.NotifyAge != 0:
 		why = "The CQ was not armed again after its last event."
 		f.addEvidence("Its last event was %s before the wait began, and each arming gives one event only.",

@@ -3,7 +3,6 @@ package diagnose
 import (
 	"cmp"
 	"fmt"
-	"net/netip"
 	"strings"
 
 	"github.com/rdmatrace/rdmatrace/internal/event"
@@ -47,8 +46,8 @@ func (a *analysis) namePeer(qp *stall.QP) string {
 // nameDestination reads like "QP 17 at 192.0.2.1" or "QP 17 at LID 4".
 func nameDestination(qp *stall.QP) string {
 	var addresses []string
-	if qp.Attr.DestLID != 0 {
-		addresses = append(addresses, fmt.Sprintf("LID %d", qp.Attr.DestLID))
+	if lid := merge.DestLID(qp); lid != 0 {
+		addresses = append(addresses, fmt.Sprintf("LID %d", lid))
 	}
 	if qp.DestGID != "" {
 		addresses = append(addresses, "GID "+qp.DestGID)
@@ -60,26 +59,6 @@ func nameDestination(qp *stall.QP) string {
 }
 
 func nameQP(qp *stall.QP) string { return fmt.Sprintf("%s QP %d", qp.DeviceName, qp.QPN) }
-
-// pointsAt reports whether a QP's path leads to a device of a host.
-func pointsAt(qp *stall.QP, host *merge.Host, index int64) bool {
-	device := host.Meta.Host.Device(index)
-	if device == nil {
-		return false
-	}
-	want, _ := netip.ParseAddr(qp.DestGID)
-	for _, port := range device.Ports {
-		if lid := qp.Attr.DestLID; lid != 0 && lid>>(port.LMC&7) == port.LID>>(port.LMC&7) {
-			return true
-		}
-		for _, gid := range port.GIDs {
-			if have, err := netip.ParseAddr(gid.Address); err == nil && have == want {
-				return true
-			}
-		}
-	}
-	return false
-}
 
 // seesTransport reports whether probes showed a device's completions and retries, and can be believed.
 func seesTransport(host *merge.Host, device int64) bool {

@@ -45,12 +45,7 @@ func (a *analysis) blamePeer(w *wait, f *Finding) {
 	f.Summary = fmt.Sprintf("%s (pid %d) waited in %s, and %s had not yet sent. Nothing went wrong at this end.",
 		w.thread(), w.PID, w.call(), a.namePeer(w.subject))
 	f.Advice = "A server that idles between requests looks like this, and is no fault. If the wait was not expected, "
-	f.RuledOut = append(f.RuledOut, string(RNRRetry)+" and "+string(Retransmit)+" of this end's sends")
-	if len(w.countedQPs()) > 0 {
-		f.addEvidence("No retry counter of the port stepped in a way that could account for the wait.")
-	} else {
-		f.addEvidence("No QP that the thread was waiting on received a NAK or resent a packet for a time that matters.")
-	}
+	w.noteOwnRetries(f)
 	if qp := w.subject; w.Ongoing && qp != nil && retries(qp) && event.ACKTimeout(qp.Attr.Timeout) > w.Duration() {
 		f.NotExcluded = append(f.NotExcluded, "a lost packet whose ACK timeout had not yet run out")
 	}
@@ -70,8 +65,43 @@ func (a *analysis) blamePeer(w *wait, f *Finding) {
 		return
 	}
 	f.Culprit = peer.Host
-	f.Advice += "look at what " + a.nameOwner(peer) + " was doing: it was not held up by RDMA."
+	f.Advice += "look at what " + a.nameOwner(peer) + " was doing."
 	a.notePeerSilence(w, f, peer)
+	if f.Confidence != Confirmed && !sawNoRetries(peer, onClockOf(peer.Host, w.host, w.Span)) {
+		f.NotExcluded = append(f.NotExcluded, "retries of the peer's own sends")
+	}
+}
+
+// noteOwnRetries says how far this end's sends are cleared.
+func (w *wait) noteOwnRetries(f *Finding) {
+	counted := w.countedQPs()
+	for _, qp := range counted {
+		// What the first reading of a stall finds belongs to the time before it.
+		during := stall.Span{Start: w.Start + int64(w.Duration()/4), End: w.End}
+		if steps := stepsOf(merge.End{Host: w.host, QP: qp}, during, senderRetries...); len(steps) > 0 {
+			f.addEvidence("%s rose during the wait, but not at a time that the QP's timers could account for it.", steps[0].Name)
+			f.NotExcluded = append(f.NotExcluded, "a retry of this end's sends in a part of the wait")
+			return
+		}
+	}
+	f.RuledOut = append(f.RuledOut, string(RNRRetry)+" and "+string(Retransmit)+" of this end's sends")
+	if len(counted) > 0 {
+		f.addEvidence("No retry counter stepped in a way that could account for the wait.")
+	} else {
+		f.addEvidence("No QP that the thread was waiting on received a NAK or resent a packet for a time that matters.")
+	}
+}
+
+// sawNoRetries reports whether a QP's retries would have been seen throughout a span, and none was.
+func sawNoRetries(end merge.End, span stall.Span) bool {
+	host, qp := end.Host, end.QP
+	if host.Start > span.Start || host.End < span.End || slices.ContainsFunc(host.Losses, func(loss stall.Loss) bool { return loss.Touches(span) }) {
+		return false
+	}
+	if seesTransport(host, qp.Device) {
+		return len(touching(qp.Episodes, span, episodeSpan)) == 0
+	}
+	return countsRetries(host, qp.Device) && host.PortOf(qp) != nil && len(stepsOf(end, span, senderRetries...)) == 0
 }
 
 // notePeerSilence confirms a late peer by what its own QP did.
@@ -111,106 +141,4 @@ func (w *wait) ownLateSend() (int64, bool) {
 		return 0, false
 	}
 	return lateSend(w.subject, stall.Span{Start: w.Start, End: w.completion.Time}, 0)
-}
-
-// findOrigin looks for the finding that held the other end up.
-func (a *analysis) findOrigin(w *wait) {
-	f := w.finding
-	if w.Ongoing && w.loss() != nil {
-		return
-	}
-	qps := w.qps
-	if w.subject != nil {
-		qps = []*stall.QP{w.subject}
-	}
-	for _, qp := range qps {
-		// First this end's own QP, which another thread may have been sending on.
-		origin := a.bestOrigin(f, a.byQP[qp], func(other *Finding) bool { return other.QP == qp && other.Cause.onTheWire() })
-		direct := true
-		if peer, traced := a.job.Peer(qp); traced && origin == nil {
-			origin = a.bestOrigin(f, a.byQP[peer.QP], func(other *Finding) bool { return other.Cause.isFault() })
-			if origin == nil && f.Cause == PeerLate && w.subject != nil {
-				origin, direct = a.bestOrigin(f, a.byProcess[processKey{peer.Host, peer.QP.PID}], f.couldFollow), false
-			}
-		}
-		if origin != nil && (f.Cause == PeerLate || origin.Cause.onTheWire()) {
-			f.CausedBy = origin
-			a.blameOrigin(w, origin, direct)
-			return
-		}
-	}
-}
-
-// bestOrigin picks the finding that covers most of f, if one covers half, or else a failure that ended it.
-func (a *analysis) bestOrigin(f *Finding, candidates []*Finding, eligible func(*Finding) bool) *Finding {
-	// Candidates are in order of End, and only so many can be under way at once.
-	const concurrent = 256
-	first, _ := slices.BinarySearchFunc(candidates, f.Start, func(other *Finding, start int64) int { return cmp.Compare(other.End(), start) })
-	var best *Finding
-	var most time.Duration
-	for _, other := range candidates[first:min(len(candidates), first+concurrent)] {
-		if other == f || !eligible(other) || other.leadsTo(f) {
-			continue
-		}
-		share := f.span().Overlap(other.span())
-		slack := merge.ErrorBetween(f.Host, other.Host) + stepSlack
-		if other.Cause.IsFailure() && widen(other.span(), slack).Touches(f.span()) {
-			share = f.Duration
-		}
-		if 2*share >= f.Duration && share > most {
-			best, most = other, share
-		}
-	}
-	return best
-}
-
-// couldFollow reports whether f ended as it would if it had been waiting for the thread of another finding.
-func (f *Finding) couldFollow(other *Finding) bool {
-	if f.Ongoing {
-		return other.Ongoing && other.Cause.isFault()
-	}
-	lag, slack := time.Duration(f.End()-other.End()), merge.ErrorBetween(f.Host, other.Host)
-	// Two ends that wait for each other can be put in order only outside the clocks' error.
-	if other.Cause == PeerLate && other.Culprit == f.Host && other.QP != nil && f.QP != nil && other.QP.Attr.DestQPN == f.QP.QPN {
-		slack = -slack
-	}
-	return !other.Ongoing && lag > -slack && lag < f.Duration/4+max(slack, 0)
-}
-
-func (f *Finding) leadsTo(target *Finding) bool {
-	for ; f != nil; f = f.CausedBy {
-		if f == target {
-			return true
-		}
-	}
-	return false
-}
-
-func (a *analysis) blameOrigin(w *wait, origin *Finding, direct bool) {
-	f := w.finding
-	if f.Cause != PeerLate {
-		f.Evidence, f.RuledOut = nil, nil
-		f.addEvidence("The wait coincides with that finding, on this very connection.")
-	}
-	f.Cause, f.Confidence = PeerLate, Likely
-	if direct && origin.Confidence == Confirmed {
-		f.Confidence = Confirmed
-	}
-	f.NotExcluded = nil
-	f.Summary = fmt.Sprintf("%s (pid %d) waited in %s while %s (pid %d%s) was itself held up.",
-		w.thread(), w.PID, w.call(), cmp.Or(origin.Comm, "a thread"), origin.PID, a.onHost(origin.Host))
-}
-
-// pointAtRoot follows a chain of late peers to where the delay began.
-func (a *analysis) pointAtRoot(f *Finding) {
-	if f.CausedBy == nil {
-		return
-	}
-	for f.CausedBy.CausedBy != nil {
-		f.CausedBy = f.CausedBy.CausedBy
-	}
-	root := f.CausedBy
-	f.Culprit = root.Culprit
-	f.addEvidence("The delay began with %s (pid %d%s): %s.", cmp.Or(root.Comm, "a thread"), root.PID, a.onHost(root.Host), root.Cause.Title())
-	f.Advice = "This is a consequence: fix the finding that caused it."
 }

@@ -137,10 +137,10 @@ func (a *analysis) findCounterparts(sender merge.End, span stall.Span) (target, 
 			if qp == sender.QP || !qp.AliveDuring(life) {
 				continue
 			}
-			if qp.QPN == sender.QP.Attr.DestQPN && pointsAt(sender.QP, host, qp.Device) {
+			if qp.QPN == sender.QP.Attr.DestQPN && merge.PointsAt(sender.QP, host, qp.Device) {
 				target = merge.End{Host: host, QP: qp}
 			}
-			if qp.Has(event.AttrDestQPN) && qp.Attr.DestQPN == sender.QP.QPN && pointsAt(qp, sender.Host, sender.QP.Device) {
+			if qp.Has(event.AttrDestQPN) && qp.Attr.DestQPN == sender.QP.QPN && merge.PointsAt(qp, sender.Host, sender.QP.Device) {
 				suitor = merge.End{Host: host, QP: qp}
 			}
 		}

@@ -49,7 +49,13 @@ func (a *analysis) explainVerb(w *wait) {
 		}
 	}
 	f.Summary = fmt.Sprintf("%s%s %s %s in %s (pid %d).", w.call(), subject, took, units.Duration(w.Duration()), w.thread(), w.PID)
-	f.addEvidence("The time was spent inside the kernel's handler for that verb, and not waiting for a CPU.")
+	if event.Sees(w.host.Meta.Probes, event.SeesScheduler) && w.loss() == nil {
+		f.addEvidence("The time was spent inside the kernel's handler for that verb, and not waiting for a CPU.")
+	} else {
+		f.Confidence = Likely
+		f.addEvidence("The time was spent inside the kernel's handler for that verb.")
+		f.NotExcluded = append(f.NotExcluded, "a wait for a CPU, since the scheduler was not seen throughout")
+	}
 	if w.Errno != 0 {
 		f.addEvidence("It failed with errno %d%s.", w.Errno, nameErrno(w.Errno))
 	}

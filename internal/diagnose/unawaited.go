@@ -1,7 +1,6 @@
 package diagnose
 
 import (
-	"fmt"
 	"slices"
 	"time"
 
@@ -18,20 +17,22 @@ func (a *analysis) findUnawaitedSteps(host *merge.Host) {
 		if seesTransport(host, port.Device) {
 			continue
 		}
+		blamed := a.blamedTimes(host, port)
 		// Steps that follow on without a break are one finding.
 		runs := map[counters.Meaning]*stepRun{}
 		for _, step := range port.Steps {
-			end, ok := a.suspectOf(host, port, step)
-			if !ok {
+			cause := retryCounted(step)
+			if cause == "" || a.reported[step] > 0 || len(touching(blamed[cause], step.Span, itself)) > 0 {
 				continue
 			}
-			costs := a.estimateCost(end, step)
-			if run := runs[step.Meaning]; run != nil && run.continuesWith(end, costs) {
-				run.retries, run.span.End = append(run.retries, countedRetry{step, costs}), costs.End
+			suspects := filter(qpsBehind(host, port, step), func(qp *stall.QP) bool { return !a.accountsFor(merge.End{Host: host, QP: qp}, step) })
+			if len(suspects) == 0 {
 				continue
 			}
-			a.reportRun(runs[step.Meaning])
-			runs[step.Meaning] = &stepRun{end, costs, []countedRetry{{step, costs}}}
+			if run := runs[step.Meaning]; run == nil || !a.extendRun(run, step, suspects) {
+				a.reportRun(run)
+				runs[step.Meaning] = a.beginRun(host, step, suspects)
+			}
 		}
 		for meaning := range counters.NumMeanings {
 			a.reportRun(runs[meaning])
@@ -39,37 +40,63 @@ func (a *analysis) findUnawaitedSteps(host *merge.Host) {
 	}
 }
 
+func itself(span stall.Span) stall.Span { return span }
+
+// retryCounted gives the cause that a step stands for, or "" if it is no retry.
+func retryCounted(step *stall.CounterStep) Cause {
+	switch step.Meaning {
+	case counters.RNRReceived, counters.NoReceivePosted:
+		return RNRRetry
+	case counters.ACKTimeout, counters.AdaptiveResend:
+		return Retransmit
+	}
+	return ""
+}
+
+// stepRun is steps that follow on. Its end is the first of its suspects, and stands for them all.
 type stepRun struct {
-	end     merge.End
+	end      merge.End
+	suspects []*stall.QP
+	// posted is true if the suspects were picked by their posts.
+	posted  bool
 	span    stall.Span
 	retries []countedRetry
 }
 
-func (r *stepRun) continuesWith(end merge.End, costs stall.Span) bool {
-	return end.QP == r.end.QP && costs.Start <= r.span.End+r.end.Host.Meta.CounterPeriod
+func (a *analysis) beginRun(host *merge.Host, step *stall.CounterStep, suspects []*stall.QP) *stepRun {
+	suspects, posted := narrow(suspects, func(qp *stall.QP) bool { return a.fellSilent(merge.End{Host: host, QP: qp}, step) })
+	end := merge.End{Host: host, QP: suspects[0]}
+	costs := a.estimateCost(end, step)
+	return &stepRun{end, suspects, posted, costs, []countedRetry{{step, costs}}}
 }
 
-// suspectOf picks the traced QP most likely to be behind a step, unless the step is accounted for.
-func (a *analysis) suspectOf(host *merge.Host, port *stall.Port, step *stall.CounterStep) (merge.End, bool) {
-	retry := []counters.Meaning{counters.RNRReceived, counters.NoReceivePosted, counters.ACKTimeout, counters.AdaptiveResend}
-	if !slices.Contains(retry, step.Meaning) || a.reported[step] > 0 {
-		return merge.End{}, false
+func (a *analysis) extendRun(run *stepRun, step *stall.CounterStep, suspects []*stall.QP) bool {
+	costs := a.estimateCost(run.end, step)
+	if !slices.Contains(suspects, run.end.QP) || costs.Start > run.span.End+run.end.Host.Meta.CounterPeriod {
+		return false
 	}
-	var suspect *stall.QP
-	var latest int64
-	for _, qp := range qpsOnPort(host, port, step.Span) {
-		end := merge.End{Host: host, QP: qp}
-		if !slices.Contains(stepsOf(end, step.Span, step.Meaning), step) || a.accountsFor(end, step) {
-			continue
-		}
-		if post, _ := qp.SendPosts.Before(step.End); suspect == nil || post.Time > latest {
-			suspect, latest = qp, post.Time
-		}
+	run.retries, run.span.End = append(run.retries, countedRetry{step, costs}), costs.End
+	return true
+}
+
+// fellSilent recognises the sender by its posts, where those were seen: it posted last, and then paused.
+func (a *analysis) fellSilent(end merge.End, step *stall.CounterStep) bool {
+	costs, earliest := a.estimateCost(end, step), step.Start-int64(stepSlack)
+	if retryCounted(step) == Retransmit {
+		earliest -= timerSlack * int64(costs.Duration())
 	}
-	if suspect == nil || a.alreadyBlamed(host, port, step) {
-		return merge.End{}, false
+	post, seen := end.QP.SendPosts.Before(step.End)
+	if !seen || step.Meaning == counters.NoReceivePosted || post.Time < earliest {
+		return false
 	}
-	return merge.End{Host: host, QP: suspect}, true
+	if next, seen := end.QP.SendPosts.After(post.Time); seen && next.Time-post.Time < int64(costs.Duration()/2) {
+		return false
+	}
+	if peer, traced := a.job.Peer(end.QP); traced && sharePort(end, peer) {
+		theirs, _ := peer.QP.SendPosts.Before(step.End)
+		return theirs.Time < post.Time
+	}
+	return true
 }
 
 // accountsFor reports whether a step cannot be news about a QP.
@@ -87,26 +114,25 @@ func (a *analysis) accountsFor(end merge.End, step *stall.CounterStep) bool {
 		}
 	}
 	// A thread was waiting on this QP throughout, and the step was weighed as the cause of that.
-	return slices.ContainsFunc(touching(a.waitsOn[end.QP], step.Span, waitSpan), func(w *wait) bool {
+	return slices.ContainsFunc(a.waitsOn[end.QP].during(step.Span), func(w *wait) bool {
 		return w.awaitsSendsOf(end.QP) && w.Start <= step.Start && w.End >= step.End
 	})
 }
 
-// alreadyBlamed reports whether a step lies inside a finding that retrying is part of.
-func (a *analysis) alreadyBlamed(host *merge.Host, port *stall.Port, step *stall.CounterStep) bool {
-	span := stall.Span{Start: host.Clock.ToJob(step.Start), End: host.Clock.ToJob(step.End)}
-	causes := []Cause{RNRRetry, RNRExceeded}
-	if step.Meaning == counters.ACKTimeout || step.Meaning == counters.AdaptiveResend {
-		causes = []Cause{Retransmit, RetryExceeded}
-	}
-	for _, qp := range qpsOnPort(host, port, step.Span) {
+// blamedTimes gives, for each kind of retry, the times at which a port's QPs have a finding that such retries are part of.
+func (a *analysis) blamedTimes(host *merge.Host, port *stall.Port) map[Cause][]stall.Span {
+	partOf := map[Cause]Cause{RNRRetry: RNRRetry, RNRExceeded: RNRRetry, Retransmit: Retransmit, RetryExceeded: Retransmit}
+	times := map[Cause][]stall.Span{}
+	for _, qp := range filter(host.QPs, func(qp *stall.QP) bool { return host.PortOf(qp) == port }) {
 		for _, f := range a.byQP[qp] {
-			if slices.Contains(causes, f.Cause) && (f.Call != "" || !f.Estimated || f.Cause == causes[1]) && f.span().Touches(span) {
-				return true
-			}
+			span := stall.Span{Start: host.Clock.FromJob(f.Start), End: host.Clock.FromJob(f.End())}
+			times[partOf[f.Cause]] = append(times[partOf[f.Cause]], span)
 		}
 	}
-	return false
+	for cause, spans := range times {
+		times[cause] = union(spans)
+	}
+	return times
 }
 
 // estimateCost puts the QP's timers where the step says that they ran.
@@ -144,21 +170,19 @@ func (a *analysis) reportRun(run *stepRun) {
 		time.Duration(host.End-last.step.End) < last.costs.Duration()+last.step.Duration()
 	a.blameSteps(f, run.end, run.retries)
 	f.addEvidence("No thread slept through it, as when a program busy-polls. The duration is an estimate, from the counter and the QP's timers.")
-	if suspects := qpsOnPort(host, host.PortOf(run.end.QP), last.step.Span); len(suspects) > 1 && last.step.QPN == 0 && !run.end.QP.SendPosts.Seen() {
-		// Naming one of several would be a guess.
-		f.QP, f.Culprit = nil, nil
-		f.Summary = a.describeUnattributed(f, run, len(suspects))
+	first := run.retries[0].step
+	untraced := first.QPN == 0 && first.OtherQPs != 0 && !run.posted
+	if f.Confidence == Likely && (len(run.suspects) > 1 || untraced) {
+		a.blameOneOf(f, run.suspects, untraced, a.describeRetry(run.end.QP, first.Meaning))
 	}
 }
 
-func (a *analysis) describeUnattributed(f *Finding, run *stepRun, suspects int) string {
-	which := fmt.Sprintf("One of the %d traced QPs on %s%s", suspects, run.end.QP.DeviceName, a.onHost(f.Host))
-	meaning := run.retries[0].step.Meaning
+func (a *analysis) describeRetry(qp *stall.QP, meaning counters.Meaning) string {
 	switch meaning {
 	case counters.RNRReceived:
-		return which + " sent while its peer had no receive posted. " + describeRNRTimer(a.rnrTimerFor(run.end.QP, meaning))
+		return "sent while its peer had no receive posted. " + describeRNRTimer(a.rnrTimerFor(qp, meaning))
 	case counters.NoReceivePosted:
-		return which + " had no receive posted when a message came. " + describeRNRTimer(a.rnrTimerFor(run.end.QP, meaning))
+		return "had no receive posted when a message came. " + describeRNRTimer(a.rnrTimerFor(qp, meaning))
 	}
-	return which + " sent, and no acknowledgement came. " + describeACKTimeout(run.end.QP)
+	return "sent, and no acknowledgement came. " + describeACKTimeout(qp)
 }

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/rdmatrace/rdmatrace/internal/counters"
 	"github.com/rdmatrace/rdmatrace/internal/event"
 	"github.com/rdmatrace/rdmatrace/internal/stall"
 	"github.com/rdmatrace/rdmatrace/internal/units"
@@ -60,7 +59,7 @@ func (w *wait) blindSpot() (reason, advice string) {
 		// The last reading of a recording may come a little before its end.
 		slack := w.host.Meta.CounterPeriod * 2
 		switch {
-		case !counters.Knows(w.host.Driver(qp.Device)):
+		case !countsRetries(w.host, qp.Device):
 			return fmt.Sprintf("%s retries inside the adapter, and has no counter that is known to show it.", qp.DeviceName),
 				"Capture the traffic on the wire, or ask the vendor which counters show RNR NAKs and timeouts."
 		case port == nil || port.Sampled.Start > w.Start+slack || port.Sampled.End < w.End && (!w.Ongoing || port.Sampled.End < w.End-slack):

@@ -44,7 +44,10 @@ func (a *analysis) collectStalls(host *merge.Host) {
 		case s.Verb == 0 || s.Verb.OnChannel():
 			a.waits = append(a.waits, w)
 			for _, qp := range w.qps {
-				a.waitsOn[qp] = append(a.waitsOn[qp], w)
+				if a.waitsOn[qp] == nil {
+					a.waitsOn[qp] = &waitList{}
+				}
+				a.waitsOn[qp].add(w)
 			}
 		case s.Verb != event.VerbGetCMEvent:
 			a.explainVerb(w)
@@ -57,7 +60,6 @@ func (a *analysis) collectStalls(host *merge.Host) {
 }
 
 func stallSpan(s *stall.Stall) stall.Span { return s.Span }
-func waitSpan(w *wait) stall.Span         { return w.Span }
 
 func newWait(host *merge.Host, s *stall.Stall) *wait {
 	w := &wait{Stall: s, host: host, subject: s.QP}

@@ -55,6 +55,8 @@ type Sample struct {
 	Port   int64 `json:"port"`
 	// OtherQPs is the connected QPs on the port that are not traced, or -1 if unknown.
 	OtherQPs int64 `json:"other_qps"`
+	// BoundQPN is set on the first reading of a QP's own counters: from then on, its steps name it.
+	BoundQPN int64 `json:"bound_qpn"`
 }
 
 func (Transport) Kind() trace.Kind { return KindTransport }

@@ -22,12 +22,16 @@ const (
 	checkGap  = 20 * time.Millisecond
 	// A check that only keeps Sample.OtherQPs fresh, or looks for QPs to bind, can wait.
 	refreshGap = time.Second
+	// Where nothing else shows a failure, QP states are polled this often, and for at most a twentieth of the time.
+	pollGap, pollRest = 250 * time.Millisecond, 5
 )
 
 // MonitorOptions says what a Monitor watches.
 type MonitorOptions struct {
 	Host   *facts.Host
 	Period time.Duration
+	// Probes are the recording's. A device whose completions they show needs no polling.
+	Probes []event.Probe
 	// QPCounters binds counters of their own to traced QPs, on mlx5. That modifies the QPs.
 	QPCounters bool
 	// Traced reports whether a process is being recorded.
@@ -45,7 +49,7 @@ type Monitor struct {
 	counterLink, qpLink rdmaNetlink
 	devices             []*watchedDevice
 
-	samples, checks                    pacer
+	samples, checks, polls             pacer
 	wantSample, wantCheck, wantRefresh request
 	stop                               chan struct{}
 	running                            sync.WaitGroup
@@ -135,6 +139,9 @@ func (m *Monitor) checkLoop() {
 		select {
 		case <-m.stop:
 			return
+		case <-m.nextPoll():
+			m.polls.run(m.pollQPs)
+			continue
 		case <-m.wantCheck:
 		case <-m.wantRefresh:
 			m.sleep(m.checks.wait(refreshGap), m.wantCheck)

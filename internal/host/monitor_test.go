@@ -84,6 +84,9 @@ func describe(e *trace.Event) string {
 		c := event.As[event.Counter](e)
 		return fmt.Sprintf("%s +%d qp %d", e.Text, c.Delta, c.QPN)
 	case event.KindSample:
+		if qpn := event.As[event.Sample](e).BoundQPN; qpn != 0 {
+			return fmt.Sprintf("qp %d is bound", qpn)
+		}
 		return fmt.Sprintf("sample, %d others", event.As[event.Sample](e).OtherQPs)
 	case event.KindQPAttr:
 		a := event.As[event.QPAttr](e)
@@ -197,6 +200,32 @@ func TestSchedule(t *testing.T) {
 	})
 }
 
+func TestStatesArePolledWhereNothingElseShowsAFailure(t *testing.T) {
+	rdmavt := []event.Probe{{Group: event.SeesRdmavt, Method: "fentry"}}
+	for name, c := range map[string]struct {
+		kernel *fakeKernel
+		probes []event.Probe
+		polled bool
+	}{
+		"no error counter, no probes": {&fakeKernel{name: "hfi1_0"}, nil, true},
+		"probes show completions":     {&fakeKernel{name: "hfi1_0"}, rdmavt, false},
+		"an error counter":            {mlx5Kernel(), nil, false},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			c.kernel.qps = []nldev.QP{rcQP(300, 50, 7)}
+			r := newRig(t, c.kernel, false)
+			r.options.Probes, c.kernel.qps[0].State = c.probes, int64(event.StateError)
+			r.start()
+			defer r.Close()
+			time.Sleep(2 * pollGap)
+			synctest.Wait()
+			if found := slices.ContainsFunc(r.take(), func(e trace.Event) bool { return describe(&e) == "qp 300 ERR to 7" }); found != c.polled {
+				t.Errorf("%s: found the failed QP: %t", name, found)
+			}
+		})
+	}
+}
+
 func TestCostlyJobsRest(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var p pacer
@@ -213,7 +242,7 @@ func TestCostlyJobsRest(t *testing.T) {
 func TestQPCounters(t *testing.T) {
 	kernel := mlx5Kernel(rcQP(300, 50, 7), rcQP(401, 60, 2))
 	r := newRig(t, kernel, true)
-	r.take()
+	r.want("qp 300 RTS to 7", "qp 300 is bound", "sample, 1 others")
 	wantEqual(t, len(kernel.sets), 1)
 	kernel.counters["rnr_nak_retry_err"] += 3
 	kernel.sets[300+setOffset]["rnr_nak_retry_err"] = 2

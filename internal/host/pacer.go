@@ -26,10 +26,15 @@ func (p *pacer) run(job func()) {
 
 // wait gives the time left until the job may run again, given the least gap between runs.
 func (p *pacer) wait(gap time.Duration) time.Duration {
-	if len(p.costs) > 1 {
-		gap = max(gap, restFactor*slices.Min(p.costs))
+	return max(gap, p.rest()) - time.Since(p.finished)
+}
+
+// rest is the gap that the job's cost calls for.
+func (p *pacer) rest() time.Duration {
+	if len(p.costs) < 2 {
+		return 0
 	}
-	return gap - time.Since(p.finished)
+	return restFactor * slices.Min(p.costs)
 }
 
 // request is a wish that is granted once, however often it was made.

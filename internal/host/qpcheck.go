@@ -4,10 +4,14 @@ package host
 
 import (
 	"errors"
+	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/rdmatrace/rdmatrace/internal/counters"
 	"github.com/rdmatrace/rdmatrace/internal/event"
+	"github.com/rdmatrace/rdmatrace/internal/facts"
 )
 
 // maxRawPerCheck bounds the firmware dumps of one check. The rest are left to later checks.
@@ -29,6 +33,30 @@ func (m *Monitor) checkQPs() {
 	}
 	if m.options.QPCounters {
 		m.wantRefresh.make()
+	}
+}
+
+// failsSilently reports whether a QP of the device can fail with no probe firing and no counter stepping.
+func (m *Monitor) failsSilently(device *watchedDevice) bool {
+	counted := slices.ContainsFunc(device.Ports, func(port facts.Port) bool {
+		return counters.Has(device.Driver, port.Counters, counters.RequestFailed)
+	})
+	return !counted && !device.removed.Load() && event.CompletionPath(m.options.Probes, device.Driver) == event.PathUnseen
+}
+
+// nextPoll fires when QP states are due to be polled, or never.
+func (m *Monitor) nextPoll() <-chan time.Time {
+	if !slices.ContainsFunc(m.devices, m.failsSilently) {
+		return nil
+	}
+	return time.After(m.polls.wait(max(pollGap, pollRest*m.polls.rest())))
+}
+
+func (m *Monitor) pollQPs() {
+	for _, device := range m.devices {
+		if m.failsSilently(device) {
+			m.checkDevice(device)
+		}
 	}
 }
 

@@ -20,6 +20,8 @@ const maxBoundQPs = 16
 type boundSet struct {
 	id       int64
 	counters counterSet
+	// announced is set once the trace says that the QP has them.
+	announced bool
 }
 
 func (m *Monitor) bindCounters(device *watchedDevice) {
@@ -63,7 +65,7 @@ func (m *Monitor) bind(device *watchedDevice, port *watchedPort, qp *watchedQP) 
 		for name, c := range port.counters.values {
 			set.values[name] = &counter{name: name, meaning: c.meaning}
 		}
-		port.bound[qp.QPN] = &boundSet{id, set}
+		port.bound[qp.QPN] = &boundSet{id: id, counters: set}
 	}
 }
 
@@ -81,6 +83,10 @@ func (m *Monitor) sampleBound(device *watchedDevice, port *watchedPort) {
 	for qpn, set := range port.bound {
 		if reading, alive := readings[set.id]; alive {
 			m.emitSteps(&set.counters, reading, event.Counter{Device: device.Index, Port: port.number, QPN: qpn}, began)
+			if !set.announced {
+				set.announced = true
+				m.emit(event.New(monotonic(), event.Sample{Device: device.Index, Port: port.number, OtherQPs: port.otherQPs.Load(), BoundQPN: qpn}))
+			}
 		} else {
 			delete(port.bound, qpn) // The set went with its QP.
 		}

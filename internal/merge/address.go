@@ -124,3 +124,11 @@ func (a *addresses) include(d destination) verdict {
 	}
 	return contradicts
 }
+
+// PointsAt reports whether a QP's path leads to a device of a host.
+func PointsAt(qp *stall.QP, host *Host, device int64) bool {
+	return portID{host: host, device: device}.addresses().include(destinationOf(qp)) == agrees
+}
+
+// DestLID is the LID that a QP sends to, or 0. On Omni-Path it may have come inside a GID.
+func DestLID(qp *stall.QP) int64 { return destinationOf(qp).lid }

@@ -70,7 +70,23 @@ func (s *Summarizer) addTransport(now int64, e *event.Transport) {
 	case event.StepRNRSent:
 		s.addRefusal(now, qp, e)
 	case event.StepRNRReceived, event.StepResent, event.StepTimedOut, event.StepSeqNAKReceived, event.StepRecovered:
+		if s.lostSince(qp) {
+			qp.closeLapsedEpisode(now, s.pause())
+		}
 		qp.addSenderStep(Step{*e, now}, s.pause())
+	}
+}
+
+// lostSince reports whether events have gone missing since the last step of a QP's open episode.
+func (s *Summarizer) lostSince(qp *QP) bool {
+	episode, losses := qp.openEpisode(), s.summary.Losses
+	return episode != nil && len(losses) > 0 && losses[len(losses)-1].End >= episode.Steps[len(episode.Steps)-1].Time
+}
+
+// closeLapsedEpisode ends an episode whose timer ran out long ago, so that it is not joined to the next.
+func (q *QP) closeLapsedEpisode(now, pause int64) {
+	if q.extendOpenEpisode(now); !q.openEpisode().Ongoing {
+		q.closeEpisode(pause)
 	}
 }
 
@@ -184,8 +200,12 @@ func (q *QP) extendOpenEpisode(now int64) {
 	unanswered := episode.backingOff || last.PSN >= 0 || now-last.Time <= answerTime
 	episode.Ongoing = unanswered && now-last.Time <= patience+answerTime
 	episode.End = last.Time
-	if episode.Ongoing {
+	switch {
+	case episode.Ongoing:
 		episode.End = max(now, last.Time)
+	case episode.backingOff:
+		// The resend was not seen, but it cannot have come sooner.
+		episode.End, episode.Estimated = last.Time+int64(episode.Backoff), true
 	}
 }
 

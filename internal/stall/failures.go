@@ -17,6 +17,9 @@ type Failure struct {
 	Flushed int64
 }
 
+// HasReason reports whether a completion or an event said what went wrong.
+func (f *Failure) HasReason() bool { return f.Completion != nil || f.Async != nil }
+
 func (s *Summarizer) addFailedCompletion(time int64, cq *CQ, e *event.Completion) {
 	qp := s.qps[qpKey{cq.Device, e.QPN}]
 	if qp == nil {
@@ -25,15 +28,18 @@ func (s *Summarizer) addFailedCompletion(time int64, cq *CQ, e *event.Completion
 	completion := *e
 	switch {
 	case e.Status == event.StatusFlushed:
+		if state := qp.Attr.State; state == event.StateRTR || state == event.StateRTS {
+			// A responder that refuses a request gets no error of its own: only its flushes show that it failed.
+			s.addObservedError(time, qp)
+		}
 		if qp.Failure != nil {
 			qp.Failure.Flushed++
-		} else {
-			// A flush shows the error state, so a later reading of that state is no news.
-			qp.Attr.State = event.StateError
 		}
+		// A flush shows the error state, so a later reading of that state is no news.
+		qp.enter(time, event.StateError)
 	case qp.Failure == nil:
 		s.fail(qp, &Failure{Time: time, CQ: cq, Completion: &completion})
-	case qp.Failure.Completion == nil && qp.Failure.Async == nil:
+	case !qp.Failure.HasReason():
 		qp.Failure.CQ, qp.Failure.Completion = cq, &completion
 	}
 }
@@ -53,6 +59,8 @@ func (s *Summarizer) addAsync(time int64, e *event.Async) {
 	if qp := s.qps[qpKey{e.Device, e.QPN}]; qp != nil {
 		if qp.Failure == nil && !qp.overran() {
 			s.fail(qp, failure)
+		} else if qp.Failure != nil && !qp.Failure.HasReason() {
+			qp.Failure.Async = &async
 		}
 		return
 	}

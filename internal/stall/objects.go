@@ -165,17 +165,24 @@ func (s *Summarizer) addQPAttr(time int64, e *event.QPAttr, gid string) {
 			s.addObservedError(time, qp)
 		}
 	}
-	if mask&event.AttrState != 0 && (!qp.Has(event.AttrState) || e.State != qp.Attr.State) {
-		qp.States = append(qp.States[:min(len(qp.States), maxStates-1)], StateChange{time, e.State})
-		if e.State == event.StateError || e.State == event.StateReset {
-			qp.extendOpenEpisode(time)
-			qp.closeEpisode(s.pause())
-		}
+	if mask&event.AttrState != 0 && qp.enter(time, e.State) && (e.State == event.StateError || e.State == event.StateReset) {
+		qp.extendOpenEpisode(time)
+		qp.closeEpisode(s.pause())
 	}
 	if mask&event.AttrPath != 0 {
 		qp.DestGID = gid
 	}
 	applyAttr(&qp.Attr, e, mask)
+}
+
+// enter reports whether the state is a new one.
+func (q *QP) enter(time int64, state event.QPState) bool {
+	if q.Has(event.AttrState) && state == q.Attr.State {
+		return false
+	}
+	q.States = append(q.States[:min(len(q.States), maxStates-1)], StateChange{time, state})
+	q.Attr.State, q.Attr.Mask = state, q.Attr.Mask|event.AttrState
+	return true
 }
 
 func applyAttr(to, from *event.QPAttr, mask int64) {

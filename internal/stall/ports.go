@@ -1,9 +1,13 @@
 package stall
 
 import (
+	"time"
+
 	"github.com/rdmatrace/rdmatrace/internal/counters"
 	"github.com/rdmatrace/rdmatrace/internal/event"
 )
+
+const recountTime = int64(1500 * time.Millisecond)
 
 type portKey struct{ device, port int64 }
 
@@ -52,6 +56,15 @@ func (s *Summarizer) addCounter(time int64, e *event.Counter, name string) {
 func (s *Summarizer) addSample(time int64, e *event.Sample) {
 	port := s.port(e.Device, e.Port, time)
 	port.Sampled.End = max(port.Sampled.End, time)
+	if qp := s.qps[qpKey{e.Device, e.BoundQPN}]; qp != nil && e.BoundQPN != 0 {
+		qp.CountedSince = time
+	}
+	if e.OtherQPs > port.otherQPs {
+		// A step makes the recorder count the port's QPs again, and that count comes after it.
+		for i := len(port.Steps) - 1; i >= 0 && time-port.Steps[i].End <= recountTime; i-- {
+			port.Steps[i].OtherQPs = max(port.Steps[i].OtherQPs, e.OtherQPs)
+		}
+	}
 	port.otherQPs = e.OtherQPs
 }
 

@@ -167,6 +167,9 @@ func (s *Summarizer) addRecorderEvent(e *trace.Event) {
 	}
 }
 
+// Advance says that the recording has reached a time, although no event came.
+func (s *Summarizer) Advance(time int64) { s.summary.End = max(s.summary.End, time) }
+
 // Summary gives what the events so far come to. It is valid until the next Add.
 func (s *Summarizer) Summary() *Summary {
 	for _, t := range s.threads {

@@ -116,6 +116,8 @@ type QP struct {
 	SendPosts, RecvPosts Posts
 	// Failure is its first, or nil.
 	Failure *Failure
+	// CountedSince is when it got counters of its own, or 0.
+	CountedSince int64
 	Sharing
 
 	markLevel uint
@@ -153,6 +155,9 @@ type CQ struct {
 	solicitedOnly bool
 	overran       bool
 }
+
+// LastEvent is when the CQ last raised an event, or 0.
+func (c *CQ) LastEvent() int64 { return c.lastNotify }
 
 // Mark is an event.Mark with its time.
 type Mark struct {

@@ -3,6 +3,8 @@
 
 enum { ACK_TIMEOUT_134_MS = 15, FLUSHED_RECEIVES = 8 };
 
+static int linger_ms;
+
 /* Five tries of 134 ms: retries run out after 671 ms. */
 static struct settings impatient(void)
 {
@@ -30,6 +32,7 @@ static enum ibv_wc_status attempt(struct endpoint *end, enum ibv_wr_opcode opcod
 	try_await_sends(end);
 	fact("wait_ms", now_ms() - start);
 	print_status(end);
+	sleep_ms(linger_ms);
 	return end->status;
 }
 
@@ -288,7 +291,12 @@ static const struct mode modes[] = {
 	{ 0 },
 };
 
+static const struct flag flags[] = {
+	{ "linger-ms", "keep a failed QP this long before destroying it (0)", .number = &linger_ms },
+	{ 0 },
+};
+
 int main(int argc, char **argv)
 {
-	return run_mode(parse_command_line(argc, argv, modes, NULL));
+	return run_mode(parse_command_line(argc, argv, modes, flags));
 }

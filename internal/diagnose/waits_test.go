@@ -1,0 +1,154 @@
+package diagnose
+
+import (
+	"testing"
+
+	"github.com/rdmatrace/rdmatrace/internal/event"
+	"github.com/rdmatrace/rdmatrace/internal/tracetest"
+)
+
+func TestMissedWakeup(t *testing.T) {
+	const want = "client missed-wakeup confirmed ongoing"
+	hung := client.Does(hangs(100, 1100))
+	const seesCalls = "1ms note topic=calls-seen\n10ms call op=ibv_req_notify_cq\n50ms notify"
+	checkRules(t, []ruleCase{
+		{"never armed", ends{hung.Does("111ms cq_state queued=1 armed=no completion_age_ns=5ms")}, want, "The CQ was not armed."},
+		{"not armed again", ends{hung.Does("111ms cq_state queued=1 armed=no completion_age_ns=5ms notify_age_ns=61ms")},
+			want, "not armed again|50.0 ms before the wait began"},
+		{"armed late, or drained in part", ends{hung.Does("92ms call op=ibv_req_notify_cq", "111ms cq_state queued=1 armed=next completion_age_ns=21ms")},
+			want, "armed after that completion had arrived, and was not then polled until empty|came 2.0 ms after the completion"},
+		{"not drained after its event", ends{hung.Does("111ms cq_state queued=2 armed=next completion_age_ns=21ms notify_age_ns=20ms")},
+			want, "delivered and read|2 completions"},
+		{"solicited only", ends{hung.Does("111ms cq_state queued=1 armed=solicited completion_age_ns=5ms")}, want, "IBV_SEND_SOLICITED"},
+		{"late in a long sleep", ends{hung.Does("111ms cq_state armed=no", "1s cq_state queued=1 armed=no completion_age_ns=5ms")}, want, ""},
+		{"ended by the next message", ends{client.Does(sleeps(100, 756), "111ms cq_state queued=1 armed=next completion_age_ns=21ms")},
+			"client missed-wakeup confirmed", ""},
+		{"hfi1", ends{hfiClient.Does(hangs(100, 1100), "111ms cq_state queued=1 armed=no completion_age_ns=5ms")}, want, ""},
+		{"mlx5 with --calls", ends{mlxClient.Does(seesCalls, hangs(100, 1100))}, "client missed-wakeup likely ongoing", "--calls saw no ibv_req_notify_cq"},
+
+		{"an empty CQ", ends{hung.Does("111ms cq_state armed=next")}, "client peer-late likely ongoing", "ruled out: missed-wakeup"},
+		{"another thread polls it", ends{hung.Does("111ms cq_state queued=1 completion_age_ns=2ms", "116ms cq_state armed=next")},
+			"client peer-late likely ongoing", ""},
+		{"a send CQ that is polled lazily", ends{hung.Does("8us cq cq=5", "111ms cq_state armed=next", "111ms cq_state cq=5 queued=9 completion_age_ns=20ms")},
+			"client peer-late likely ongoing", "not excluded: a missed wake-up: another CQ"},
+		{"word of the poll may have been lost", ends{client.Does(sleeps(100, 3000), "111ms cq_state queued=1 completion_age_ns=2ms", eventsLost)},
+			"client undetermined none", ""},
+		{"mlx5 alone", ends{mlxClient.Does("50ms notify", hangs(100, 1100))}, "client peer-late likely ongoing", "--calls shows the arming"},
+		{"mlx5, armed", ends{mlxClient.Does(seesCalls, "60ms call op=ibv_req_notify_cq", hangs(100, 1100))},
+			"client peer-late likely ongoing", "--calls shows that the CQ was armed"},
+		{"mlx5, with the probe detached", ends{mlxClient.Does(seesCalls, "55ms note topic=calls-unseen", hangs(100, 1100))},
+			"client peer-late likely ongoing", ""},
+	})
+}
+
+func TestScheduler(t *testing.T) {
+	held := mlxClient.Does(`
+		110ms waiting age_ns=10ms
+		120ms notify
+		770ms wait duration_ns=670ms notify_age_ns=650ms wake_age_ns=649990us run_age_ns=10us`)
+	const want = "client scheduler confirmed"
+	const hog = "769ms off_cpu reason=cpu-taken cpu=3 holder_tid=77 holder_policy=1 holder_comm=hog duration_ns=648ms"
+	checkRules(t, []ruleCase{
+		{"a task", ends{held.Does(hog)}, want, "hog (tid 77, SCHED_FIFO) held CPU 3"},
+		{"a quota", ends{held.Does("769ms off_cpu reason=throttled duration_ns=648ms")}, want, "cpu.max"},
+		{"a stop", ends{held.Does("769ms off_cpu reason=stopped duration_ns=660ms")}, want, "it was stopped"},
+		{"a crowd", ends{held.Does("200ms off_cpu reason=cpu-taken holder_tid=77 holder_comm=one duration_ns=9ms")}, want, "no single task"},
+		{"still held", ends{mlxClient.Does(hangs(100, 770), "120ms notify", hog)}, want + " ongoing", "hog (tid 77"},
+		{"the peer waits for it", ends{held.Does(hog), mlxServer.Does(sleeps(101, 771))}, want + "; server peer-late confirmed after client", ""},
+
+		{"a hog that left before the message came", ends{mlxClient.Does(sleeps(100, 770), hog)}, "client peer-late likely", "ruled out: scheduler"},
+		{"stopped with nothing to wake for", ends{mlxClient.Does(hangs(100, 770), "769ms off_cpu reason=stopped duration_ns=660ms")},
+			"client peer-late likely ongoing", ""},
+		{"the scheduler was not seen", ends{mlxClient.Without(event.SeesScheduler).Does("110ms waiting age_ns=10ms", "120ms notify", "770ms wait duration_ns=670ms")},
+			"client undetermined none", "An event came early"},
+	})
+}
+
+func TestEventDelivery(t *testing.T) {
+	delivered := func(notify string) string {
+		return "110ms waiting age_ns=10ms\n500ms notify cpu=2 origin_cpu=1 irq=45 " + notify +
+			"\n+50us wait duration_ns=400050us notify_age_ns=50us wake_age_ns=40us run_age_ns=10us"
+	}
+	const want = "client event-delivery confirmed"
+	checkRules(t, []ruleCase{
+		{"mlx5's tasklet", ends{mlxClient.Does(delivered("path=mlx5 origin_age_ns=390ms queued_age_ns=389990us deferred_age_ns=5us"))},
+			want, "waiting for the driver's tasklet on CPU 2|IRQ 45 on CPU 1"},
+		{"rdmavt's work item", ends{hfiClient.Does(delivered("path=hfi1 origin_age_ns=390ms queued_age_ns=389990us deferred_age_ns=5us"))},
+			want, "waiting for the driver's work item on CPU 2"},
+		{"hfi1's thread", ends{hfiClient.Does(delivered("path=hfi1 origin_age_ns=390ms thread_age_ns=90us queued_age_ns=20us deferred_age_ns=5us"))},
+			want, "waiting for the interrupt's thread on CPU 1"},
+		{"never delivered", ends{hfiClient.Does(hangs(100, 900), "200ms cq_state queued=1 undelivered=1 completion_age_ns=50ms")},
+			"client event-delivery likely ongoing", "has not delivered it"},
+		{"two causes", ends{hfiClient.Does(delivered("path=hfi1 origin_age_ns=250ms queued_age_ns=249990us deferred_age_ns=5us"), `
+			101ms transport step=rnr-nak-received psn=-1 backoff_ns=122880us
+			224ms transport step=resent psn=-1`)},
+			want + "; client rnr-retry confirmed", "Another cause overlaps: rnr-retry"},
+
+		{"prompt", ends{mlxClient.Does(delivered("path=mlx5 origin_age_ns=20us queued_age_ns=10us deferred_age_ns=5us"))}, "client peer-late likely",
+			"prompt: it took 70 µs of the 400.1 ms, from the interrupt (IRQ 45 on CPU 1)|not excluded: a delay in the adapter between the completion and its interrupt"},
+		{"hfi1's thread was busy with earlier packets",
+			ends{hfiClient.Does(delivered("path=hfi1 origin_age_ns=390ms thread_age_ns=389990us queued_age_ns=20us deferred_age_ns=5us"))},
+			"client peer-late likely", ""},
+		{"no driver probe fired", ends{mlxClient.Does(sleeps(100, 500))}, "client peer-late likely", "from ib_uverbs_comp_handler|no driver probe fired"},
+	})
+}
+
+const sendsLate = "755ms transport step=sent-after-pause psn=2000"
+
+func TestPeerLate(t *testing.T) {
+	waiter := client.Does(sleeps(100, 756), "755900us completion opcode=receive")
+	checkRules(t, []ruleCase{
+		{"one end", ends{waiter}, "client peer-late likely", "is no fault|record the other end"},
+		{"the peer's send was seen", ends{waiter, server.Does(sendsLate)}, "client peer-late confirmed", "server (pid 20 on host2, QP 18) sent only 655.0 ms"},
+		{"the peer's post was seen", ends{mlxClient.Does(sleeps(100, 756)), mlxServer.Does("755ms call op=ibv_post_send")}, "client peer-late confirmed", ""},
+		{"both ports are flat", ends{mlxClient.Does(sleeps(100, 756), "1s sample"), mlxServer}, "client peer-late likely", "!retries of the peer's own sends"},
+		{"the peer lost events", ends{waiter, server.Does(eventsLost)}, "client peer-late likely", "not excluded: retries of the peer's own sends"},
+		{"the peer is gone", ends{client.Does(hangs(100, 1100)), server.Does("119ms exit signal=9", "120ms qp_destroy")},
+			"client peer-late confirmed ongoing", "a peer that is gone"},
+		{"asleep before the recording", ends{client.Does("20ms waiting age_ns=19ms flags=1", "1s sample")},
+			"client peer-late likely ongoing", "longer than shown|not excluded: whatever happened before"},
+		{"given up only to exit", ends{client.Does("110ms waiting age_ns=10ms", "900ms wait duration_ns=800ms flags=2", "910ms exit")},
+			"client peer-late likely ongoing", ""},
+		{"a thread that serves a CQ", ends{client.Does(sleeps(100, 756), sendsLate, "755900us completion opcode=send")},
+			"client peer-late likely", "had nothing in flight"},
+	})
+}
+
+func TestUndetermined(t *testing.T) {
+	const want = "client undetermined none"
+	checkRules(t, []ruleCase{
+		{"lost events", ends{client.Does(sleeps(100, 756), eventsLost)}, want, "3 events from that time went missing (ring buffer full)"},
+		{"events lost at another time", ends{client.Does(sleeps(1000, 1756), eventsLost)}, "client peer-late likely", ""},
+		{"a full table", ends{client.Does(sleeps(1000, 1756), "500ms lost count=1 reason='table full'")}, want, ""},
+		{"a hang whose end may have been lost", ends{client.Does(hangs(100, 756), backsOff, eventsLost)},
+			want + " ongoing; client rnr-retry confirmed", ""},
+		{"a hidden data path", ends{mlxClient.Does(sleeps(100, 756), "1ms note topic=data-path-hidden note='pid 10 uses DEVX: data path not visible'")},
+			want, "data path not visible|UCX_TLS"},
+		{"no QP", ends{client.Does("50ms qp_destroy", sleeps(100, 756))}, want, "No QP"},
+		{"a slow send with no retry", ends{client.Does(sleeps(100, 756), "755900us completion opcode='RDMA read'")}, want, "this end's own RDMA read"},
+		{"an event that was queued already", ends{client.Does("756ms wait duration_ns=656ms")}, want, "queued before the call began"},
+	})
+}
+
+// chain is client, relay and server on three hosts, where the relay has a thread for each side.
+func chain() (first, near, far, last tracetest.End) {
+	first, near = tracetest.Connect("rxe")
+	near.Comm = "relay"
+	far = tracetest.End{Comm: "relay", Driver: "rxe", Host: 2, N: 3, PeerHost: 3, PeerN: 4}.Does("1us thread pid=20 comm=relay", "3us qp type=RC pid=20")
+	last = tracetest.End{Comm: "server", Driver: "rxe", Host: 3, N: 4, PeerHost: 2, PeerN: 3}
+	return first.Does(sleeps(90, 758)), near.Does("757ms transport step=sent-after-pause"), far.Does(sleeps(100, 756)), last
+}
+
+func TestChains(t *testing.T) {
+	first, near, far, last := chain()
+	checkRules(t, []ruleCase{
+		{"a late server", ends{first, near, far, last.Does(sendsLate)},
+			"client peer-late likely after relay; relay peer-late confirmed", "began with relay (pid 20 on host2)|server (pid 40 on host3, QP 20) had not yet sent"},
+		{"a fault at the far end", ends{first, near, far, last.Does(backsOff)},
+			"client peer-late likely after server; relay peer-late confirmed after server; server rnr-retry confirmed", "began with server (pid 40 on host3)"},
+		{"two ends that wait in turn", ends{client.Does(sleeps(100, 756), "1410ms transport step=sent-after-pause"), server.Does(sendsLate, sleeps(756, 1411))},
+			"client peer-late confirmed; server peer-late confirmed", ""},
+		{"two ends that wait for each other", ends{client.Does(hangs(100, 900)), server.Does(hangs(101, 900))},
+			"client peer-late likely ongoing; server peer-late likely ongoing", ""},
+	})
+}
