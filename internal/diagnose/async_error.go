@@ -15,26 +15,33 @@ var asyncAdvice = map[event.AsyncCode]string{
 	event.AsyncDeviceFatal: "The device failed or was removed. Read the kernel's log, and send it to the vendor with 'rdmatrace bundle'.",
 }
 
+func affectedBy(host *merge.Host, failure *stall.Failure) []*stall.QP {
+	alive := func(qp *stall.QP) bool { return qp.AliveDuring(instantSpan(failure.Time)) }
+	switch {
+	case failure.QP != nil:
+		return []*stall.QP{failure.QP}
+	case failure.CQ != nil:
+		qps, _ := narrow(failure.CQ.QPs, alive)
+		return qps
+	}
+	return filter(host.QPs, func(qp *stall.QP) bool {
+		return qp.Device == failure.Device && alive(qp) && (failure.Async.Code != event.AsyncPortError || qp.Attr.Port == failure.Port)
+	})
+}
+
 // findAsyncError reports a fatal asynchronous event, if it touches anything that was traced.
 func (a *analysis) findAsyncError(host *merge.Host, failure *stall.Failure) {
 	async, at := failure.Async, instantSpan(failure.Time)
-	affected := filter(host.QPs, func(qp *stall.QP) bool {
-		switch {
-		case failure.QP != nil:
-			return qp == failure.QP
-		case failure.CQ != nil:
-			return qp.Send == failure.CQ || qp.Recv == failure.CQ
-		}
-		return qp.Device == async.Device && qp.AliveDuring(at) && (async.Code != event.AsyncPortError || qp.Attr.Port == async.Port)
-	})
+	affected := affectedBy(host, failure)
 	if len(affected) == 0 {
 		return
 	}
 	onQP := *failure
 	onQP.QP = affected[len(affected)-1]
 	f := a.failureFinding(host, &onQP, at)
-	for _, qp := range affected[:len(affected)-1] {
-		a.byQP[qp] = append(a.byQP[qp], f)
+	f.holdsUp = nil
+	for _, qp := range affected {
+		f.holdsUp = append(f.holdsUp, qp)
 	}
 	if async.Code == event.AsyncDeviceFatal {
 		// Every QP of the device fails with it.

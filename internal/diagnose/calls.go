@@ -23,7 +23,7 @@ func (w *wait) seesCallsSince(since int64) bool {
 			seen = false
 		}
 	}
-	return seen && !slices.ContainsFunc(w.host.Losses, func(loss stall.Loss) bool { return loss.End >= since })
+	return seen && w.host.LossDuring(stall.Span{Start: since, End: w.host.End}) == nil
 }
 
 // unarmedSleep is what --calls can show where the CQ's contents are hidden: a hang that no event can end.

@@ -124,7 +124,7 @@ func (e *cmEnd) reportable(p cmPhase) bool {
 
 // sawAllOf reports whether a step that is absent from span really did not happen.
 func (e *cmEnd) sawAllOf(span stall.Span) bool {
-	lost := slices.ContainsFunc(e.host.Losses, func(loss stall.Loss) bool { return loss.Touches(span) })
+	lost := e.host.LossDuring(span) != nil
 	return !lost && event.Sees(e.host.Meta.Probes, event.SeesConnections)
 }
 

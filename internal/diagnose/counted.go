@@ -30,18 +30,32 @@ var senderRetries = []counters.Meaning{counters.RNRReceived, counters.ACKTimeout
 
 func stepSpan(step *stall.CounterStep) stall.Span { return step.Span }
 
-// countedQPs are the wait's QPs whose retries only counters show.
-func (w *wait) countedQPs() []*stall.QP {
-	qps := w.qps
-	if w.subject != nil {
-		qps = []*stall.QP{w.subject}
+// countedQPs narrows the QPs of a wait whose retries only counters show to its subject, if it has one.
+func (w *wait) countedQPs(all []*stall.QP) []*stall.QP {
+	switch {
+	case w.subject == nil:
+		return all
+	case isCounted(merge.End{Host: w.host, QP: w.subject}):
+		return []*stall.QP{w.subject}
 	}
-	return filter(qps, func(qp *stall.QP) bool { return retries(qp) && !seesTransport(w.host, qp.Device) })
+	return nil
+}
+
+// nearSteps reports whether any counter of the wait's ports stepped at a time that could bear on it.
+func (w *wait) nearSteps() bool {
+	return slices.ContainsFunc(w.countedQPs(w.countedPorts), func(qp *stall.QP) bool {
+		port := w.host.PortOf(qp)
+		return port != nil && slices.ContainsFunc(touching(port.Steps, widen(w.Span, event.RNRTimer(0)/2), stepSpan),
+			func(step *stall.CounterStep) bool { return retryCounted(step) != "" })
+	})
 }
 
 func (a *analysis) countedWait(w *wait, cause Cause) explanation {
 	best := explanation{cause: cause}
-	qps := w.countedQPs()
+	if !w.nearSteps() {
+		return best
+	}
+	qps := w.countedQPs(w.counted)
 	for _, qp := range qps {
 		end := merge.End{Host: w.host, QP: qp}
 		found := a.countedTimeouts(end, w)
@@ -197,7 +211,7 @@ func (a *analysis) isReceiverOf(w *wait, qp *stall.QP) bool {
 	if sawOurs && sawTheirs {
 		return theirs.Time > ours.Time
 	}
-	return slices.ContainsFunc(a.waitsOn[peer.QP].during(w.Span), func(other *wait) bool {
+	return slices.ContainsFunc(a.waitsOn(peer, w.Span), func(other *wait) bool {
 		if other == w || 2*other.Overlap(w.Span) < w.Duration() {
 			return false
 		}

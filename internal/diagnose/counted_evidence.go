@@ -14,7 +14,7 @@ import (
 // blameSteps writes up a finding that rests on counters.
 func (a *analysis) blameSteps(f *Finding, end merge.End, found []countedRetry) {
 	first, qp := found[0].step, end.QP
-	f.Confidence, f.QP = Likely, qp
+	f.Confidence, f.QP, f.port = Likely, qp, end.Host.PortOf(qp)
 	var total int64
 	for i, retry := range found {
 		a.reported[retry.step] += f.Duration + 1

@@ -94,10 +94,10 @@ func (a *analysis) findVictims(host *merge.Host, port *stall.Port, step *stall.C
 		// A program that exits on an error takes its QP with it before the state can be read.
 		suspects = filter(candidates, func(qp *stall.QP) bool { return qp.Failure == nil && after.Touches(instantSpan(closedAt(qp))) })
 	}
-	for _, sign := range []func(*stall.QP, *stall.CounterStep) bool{a.stallEnded, hadEvent} {
+	for _, sign := range []func(merge.End, *stall.CounterStep) bool{a.stallEnded, hadEvent} {
 		if !shown || int64(len(suspects)) > count {
 			var narrowed bool
-			suspects, narrowed = narrow(suspects, func(qp *stall.QP) bool { return sign(qp, step) })
+			suspects, narrowed = narrow(suspects, func(qp *stall.QP) bool { return sign(merge.End{Host: host, QP: qp}, step) })
 			shown = shown || narrowed
 		}
 	}
@@ -129,18 +129,18 @@ func (a *analysis) hasFinding(qp *stall.QP) bool {
 }
 
 // stallEnded reports whether a stall on a QP's sends ended with a step, as it does when the send fails.
-func (a *analysis) stallEnded(qp *stall.QP, step *stall.CounterStep) bool {
-	return slices.ContainsFunc(a.waitsOn[qp].during(step.Span), func(w *wait) bool {
-		return w.Delivery != nil && step.Touches(instantSpan(w.Delivery.Time)) && w.awaitsSendsOf(qp) &&
-			w.Duration() >= event.ACKTimeout(qp.Attr.Timeout)/2
+func (a *analysis) stallEnded(end merge.End, step *stall.CounterStep) bool {
+	return slices.ContainsFunc(a.waitsOn(end, step.Span), func(w *wait) bool {
+		return w.Delivery != nil && step.Touches(instantSpan(w.Delivery.Time)) && w.awaitsSendsOf(end.QP) &&
+			w.Duration() >= event.ACKTimeout(end.QP.Attr.Timeout)/2
 	})
 }
 
 // hadEvent reports whether the last event of a QP's CQ came with a step, as a failed completion's does.
-func hadEvent(qp *stall.QP, step *stall.CounterStep) bool {
-	cq := qp.Send
+func hadEvent(end merge.End, step *stall.CounterStep) bool {
+	cq := end.QP.Send
 	if step.Meaning == counters.ReceiveFailed || step.Meaning == counters.LocalLength {
-		cq = qp.Recv
+		cq = end.QP.Recv
 	}
 	return cq != nil && step.Touches(instantSpan(cq.LastEvent()))
 }
@@ -158,6 +158,7 @@ func (a *analysis) countedFailureFinding(host *merge.Host, failure *stall.Failur
 	end := merge.End{Host: host, QP: failure.QP}
 	a.reported[end.QP] = 1
 	f := a.failureFinding(host, failure, step.Span)
+	f.port = host.PortOf(end.QP)
 	if f.Call == "" && cause == RetryExceeded && end.QP.Has(event.AttrRetryCount) {
 		f.Duration, f.Estimated = time.Duration(end.QP.Attr.RetryCount+1)*event.ACKTimeout(end.QP.Attr.Timeout), true
 		f.Start = host.Clock.ToJob(step.End) - int64(f.Duration)

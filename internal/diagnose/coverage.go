@@ -32,13 +32,14 @@ func coverageOf(host *merge.Host) Coverage {
 	}
 	c.describeSilentPosters()
 	c.describeLosses()
+	said := map[string]bool{}
 	for _, note := range host.Notes {
 		list := &c.Unseen
 		if note.Topic == event.TopicCallsSeen {
 			list = &c.Seen
 		}
-		if text := strings.TrimSuffix(note.Text, ".") + "."; note.Text != "" && !slices.Contains(*list, text) {
-			*list = append(*list, text)
+		if text := strings.TrimSuffix(note.Text, ".") + "."; note.Text != "" && !said[text] {
+			*list, said[text] = append(*list, text), true
 		}
 	}
 	for _, warning := range host.Warnings {

@@ -13,12 +13,17 @@ import (
 type analysis struct {
 	job      *merge.Job
 	findings []*Finding
-	// waits holds every stall on a completion channel or a CQ, and waitsOn those that each QP could have ended.
-	waits   []*wait
-	waitsOn map[*stall.QP]*waitList
-	// byQP and byProcess find the findings that a late peer may have had. Each list is in order of End.
-	byQP      map[*stall.QP][]*Finding
+	// waits holds every stall on a completion channel or a CQ.
+	waits      []*wait
+	waitsAt    map[place]*waitList
+	latestSets map[place]*qpSet
+	// undecoded holds the QPs of a process whose CQs are not known.
+	undecoded map[place][]*stall.QP
+	// faultsAt and byProcess find the findings that a late peer may have had. Each list is in order of End.
+	faultsAt  map[place][]*Finding
 	byProcess map[processKey][]*Finding
+	// byNumber holds every QP under its own number and its peer's, once a rule needs that.
+	byNumber map[int64][]merge.End
 	// reported is how much of each episode, refusal, counter step or failed QP is in a finding already.
 	reported map[any]time.Duration
 	// twins holds the stalls seen so far, since two recorders on one machine may trace one thread.
@@ -33,8 +38,8 @@ type processKey struct {
 // Diagnose names the cause of every stall, hang and failure in a job.
 func Diagnose(job *merge.Job) *Report {
 	a := &analysis{
-		job: job, waitsOn: map[*stall.QP]*waitList{}, byQP: map[*stall.QP][]*Finding{},
-		byProcess: map[processKey][]*Finding{}, reported: map[any]time.Duration{}, twins: map[twinKey][]*stall.Stall{},
+		job: job, waitsAt: map[place]*waitList{}, latestSets: map[place]*qpSet{}, undecoded: map[place][]*stall.QP{},
+		reported: map[any]time.Duration{}, twins: map[twinKey][]*stall.Stall{},
 	}
 	for _, host := range job.Hosts {
 		a.collectStalls(host)
@@ -55,21 +60,9 @@ func Diagnose(job *merge.Job) *Report {
 		a.findUnawaitedSteps(host)
 		a.findings = append(a.findings, contentionFindings(host)...)
 	}
-	for _, f := range connectionFindings(job) {
-		a.add(f)
-	}
+	a.findings = append(a.findings, connectionFindings(job)...)
 	a.explainRemainingWaits()
 	return newReport(job, a.findings)
-}
-
-// add takes a finding, and files it under the QPs that it holds up.
-func (a *analysis) add(f *Finding, qps ...*stall.QP) {
-	a.findings = append(a.findings, f)
-	for _, qp := range qps {
-		a.byQP[qp] = append(a.byQP[qp], f)
-	}
-	key := processKey{f.Host, f.PID}
-	a.byProcess[key] = append(a.byProcess[key], f)
 }
 
 // explanation is one cause's claim on a wait.

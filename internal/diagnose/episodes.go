@@ -17,7 +17,7 @@ func (a *analysis) episodeWait(w *wait, cause Cause, sendersOnly bool) explanati
 	var episodes []*stall.Episode
 	var spans []stall.Span
 	var longest *stall.Episode
-	for _, qp := range w.qps {
+	for _, qp := range w.probed {
 		for _, episode := range touching(qp.Episodes, w.Span, episodeSpan) {
 			mine := w.awaitsSendsOf(qp) || !sendersOnly && a.reported[episode] == 0
 			if !mine || episode.RNR != (cause == RNRRetry) {
@@ -109,6 +109,7 @@ func (a *analysis) findingOn(end merge.End, span stall.Span) *Finding {
 	if post, seen := end.QP.SendPosts.Before(span.Start); seen {
 		f.TID = post.TID
 	}
-	a.add(f, end.QP)
+	f.holdsUp = []place{end.QP}
+	a.findings = append(a.findings, f)
 	return f
 }

@@ -36,7 +36,7 @@ func (a *analysis) blameErrorState(host *merge.Host, failure *stall.Failure) {
 	}
 	// A disconnect leaves a QP in the error state too, and only the program's own call tells the two apart.
 	sawCalls := event.Sees(host.Meta.Probes, event.SeesVerbs) && !host.Noted(event.TopicLayoutMismatch) &&
-		!slices.ContainsFunc(host.Losses, func(loss stall.Loss) bool { return loss.End >= end.QP.Created && loss.Start <= failure.Time })
+		host.LossDuring(stall.Span{Start: end.QP.Created, End: failure.Time}) == nil
 	if sawCalls && (len(end.QP.States) > 1 || end.QP.Existing == 0) {
 		f.Confidence = Likely
 		a.blameUnknownStatus(f, end)

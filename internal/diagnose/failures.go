@@ -33,7 +33,7 @@ func (a *analysis) failureFinding(host *merge.Host, failure *stall.Failure, when
 		span.Start = episode.Start
 	}
 	var f *Finding
-	if w := a.waitEndedBy(failure.QP, when); w != nil {
+	if w := a.waitEndedBy(merge.End{Host: host, QP: failure.QP}, when); w != nil {
 		f = a.findingOf(w)
 	} else {
 		f = a.findingOn(merge.End{Host: host, QP: failure.QP}, span)
@@ -48,9 +48,10 @@ func (a *analysis) failureFinding(host *merge.Host, failure *stall.Failure, when
 	return f
 }
 
-func (a *analysis) waitEndedBy(qp *stall.QP, when stall.Span) *wait {
+func (a *analysis) waitEndedBy(end merge.End, when stall.Span) *wait {
 	var best *wait
-	for _, w := range a.waitsOn[qp].during(when) {
+	qp := end.QP
+	for _, w := range a.waitsOn(end, when) {
 		if w.finding != nil {
 			continue
 		}
@@ -147,7 +148,7 @@ func (a *analysis) linkFailures() {
 		if !traced {
 			continue
 		}
-		for _, theirs := range a.byQP[peer.QP] {
+		for _, theirs := range a.faultsAt[peer.QP] {
 			root := theirs.Cause == CompletionError && theirs.QP == peer.QP && (f.Cause == AsyncError || !failedByPeer(peer.QP))
 			if root && widen(theirs.span(), sameIncident).Touches(f.span()) {
 				f.CausedBy = theirs

@@ -58,6 +58,10 @@ type Finding struct {
 	QP *stall.QP
 	// Culprit is the host where the fault lies, or nil if that is not known.
 	Culprit *merge.Host
+
+	// holdsUp is where the work is that it keeps from being done, and port the one whose counters showed it.
+	holdsUp []place
+	port    *stall.Port
 }
 
 // End is when the finding ended, or was last seen, on the job's clock.

@@ -10,32 +10,85 @@ import (
 	"github.com/rdmatrace/rdmatrace/internal/stall"
 )
 
+func (a *analysis) indexFindings() {
+	a.faultsAt, a.byProcess = map[place][]*Finding{}, map[processKey][]*Finding{}
+	for _, f := range slices.SortedStableFunc(slices.Values(a.findings), func(x, y *Finding) int { return cmp.Compare(x.End(), y.End()) }) {
+		key := processKey{f.Host, f.PID}
+		a.byProcess[key] = append(a.byProcess[key], f)
+		if !f.Cause.isFault() || len(f.holdsUp) == 0 {
+			continue
+		}
+		for _, at := range f.holdsUp {
+			a.faultsAt[at] = append(a.faultsAt[at], f)
+		}
+		if f.QP != nil && !slices.Contains(f.holdsUp, place(f.QP)) {
+			a.faultsAt[f.QP] = append(a.faultsAt[f.QP], f)
+		}
+	}
+}
+
+// leads are the places with faults that could have held up some QPs: their own, and those of their peers.
+type leads struct {
+	own, peers []place
+	peerQPs    map[*stall.QP]bool
+}
+
+func (a *analysis) leadsOf(qps []*stall.QP) *leads {
+	l, seen := &leads{peerQPs: map[*stall.QP]bool{}}, map[place]bool{}
+	for _, qp := range qps {
+		if len(a.faultsAt[qp]) > 0 {
+			l.own = append(l.own, qp)
+		}
+		peer, traced := a.job.Peer(qp)
+		if !traced {
+			continue
+		}
+		for _, at := range append([]place{peer.QP}, placesOf(peer)...) {
+			if len(a.faultsAt[at]) > 0 && !seen[at] {
+				l.peers, l.peerQPs[peer.QP], seen[at] = append(l.peers, at), true, true
+			}
+		}
+	}
+	return l
+}
+
 // findOrigin looks for the finding that held the other end up.
 func (a *analysis) findOrigin(w *wait) {
-	f := w.finding
 	if w.Ongoing && w.loss() != nil {
 		return
 	}
-	qps := w.qps
+	f := w.finding
+	origin, direct := a.originOf(w)
+	if origin != nil && (f.Cause == PeerLate || origin.Cause.onTheWire() && direct) {
+		f.CausedBy = origin
+		a.blameOrigin(w, origin, direct)
+	}
+}
+
+// originOf also reports whether the origin is on one of the wait's own connections.
+func (a *analysis) originOf(w *wait) (origin *Finding, direct bool) {
+	f, l := w.finding, w.leads
 	if w.subject != nil {
-		qps = []*stall.QP{w.subject}
+		l = a.leadsOf([]*stall.QP{w.subject})
+	} else if l == nil {
+		l = a.leadsOf(w.qps)
+		w.leads = l
 	}
-	for _, qp := range qps {
-		// First this end's own QP, which another thread may have been sending on.
-		origin := a.bestOrigin(f, a.byQP[qp], func(other *Finding) bool { return other.QP == qp && other.Cause.onTheWire() })
-		direct := true
-		if peer, traced := a.job.Peer(qp); traced && origin == nil {
-			origin = a.bestOrigin(f, a.byQP[peer.QP], func(other *Finding) bool { return other.Cause.isFault() })
-			if origin == nil && f.Cause == PeerLate && w.subject != nil {
-				origin, direct = a.bestOrigin(f, a.byProcess[processKey{peer.Host, peer.QP.PID}], f.couldFollow), false
-			}
-		}
-		if origin != nil && (f.Cause == PeerLate || origin.Cause.onTheWire()) {
-			f.CausedBy = origin
-			a.blameOrigin(w, origin, direct)
-			return
+	// First this end's own QPs, which another thread may have been sending on.
+	for _, at := range l.own {
+		if origin := a.bestOrigin(f, a.faultsAt[at], func(other *Finding) bool { return other.QP == at && other.Cause.onTheWire() }); origin != nil {
+			return origin, true
 		}
 	}
+	for _, at := range l.peers {
+		if origin := a.bestOrigin(f, a.faultsAt[at], func(*Finding) bool { return true }); origin != nil {
+			return origin, l.peerQPs[origin.QP]
+		}
+	}
+	if peer, traced := a.job.Peer(w.subject); traced {
+		return a.bestOrigin(f, a.byProcess[processKey{peer.Host, peer.QP.PID}], f.couldFollow), false
+	}
+	return nil, false
 }
 
 // bestOrigin picks the finding that covers most of f, if one covers half, or else a failure that ended it.

@@ -1,9 +1,7 @@
 package diagnose
 
 import (
-	"cmp"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/rdmatrace/rdmatrace/internal/event"
@@ -14,7 +12,6 @@ import (
 
 // explainRemainingWaits deals with the waits in which nothing went wrong at this end.
 func (a *analysis) explainRemainingWaits() {
-	a.linkFailures()
 	remaining := filter(a.waits, func(w *wait) bool { return w.finding == nil })
 	for _, w := range remaining {
 		f := a.findingOf(w)
@@ -25,13 +22,8 @@ func (a *analysis) explainRemainingWaits() {
 		w.noteDelivery(f)
 		w.noteWakeup(f)
 	}
-	byEnd := func(x, y *Finding) int { return cmp.Compare(x.End(), y.End()) }
-	for _, findings := range a.byQP {
-		slices.SortStableFunc(findings, byEnd)
-	}
-	for _, findings := range a.byProcess {
-		slices.SortStableFunc(findings, byEnd)
-	}
+	a.indexFindings()
+	a.linkFailures()
 	for _, w := range remaining {
 		a.findOrigin(w)
 	}
@@ -46,6 +38,9 @@ func (a *analysis) blamePeer(w *wait, f *Finding) {
 		w.thread(), w.PID, w.call(), a.namePeer(w.subject))
 	f.Advice = "A server that idles between requests looks like this, and is no fault. If the wait was not expected, "
 	w.noteOwnRetries(f)
+	if w.Verb == 0 && w.completion == nil {
+		f.NotExcluded = append(f.NotExcluded, "that the polling thread had lost its CPU")
+	}
 	if qp := w.subject; w.Ongoing && qp != nil && retries(qp) && event.ACKTimeout(qp.Attr.Timeout) > w.Duration() {
 		f.NotExcluded = append(f.NotExcluded, "a lost packet whose ACK timeout had not yet run out")
 	}
@@ -74,7 +69,10 @@ func (a *analysis) blamePeer(w *wait, f *Finding) {
 
 // noteOwnRetries says how far this end's sends are cleared.
 func (w *wait) noteOwnRetries(f *Finding) {
-	counted := w.countedQPs()
+	counted := w.countedQPs(w.counted)
+	if !w.nearSteps() {
+		counted = counted[:min(len(counted), 1)]
+	}
 	for _, qp := range counted {
 		// What the first reading of a stall finds belongs to the time before it.
 		during := stall.Span{Start: w.Start + int64(w.Duration()/4), End: w.End}
@@ -87,6 +85,7 @@ func (w *wait) noteOwnRetries(f *Finding) {
 	f.RuledOut = append(f.RuledOut, string(RNRRetry)+" and "+string(Retransmit)+" of this end's sends")
 	if len(counted) > 0 {
 		f.addEvidence("No retry counter stepped in a way that could account for the wait.")
+		f.NotExcluded = append(f.NotExcluded, "a slow transfer of this end's own, since which work completed was not seen")
 	} else {
 		f.addEvidence("No QP that the thread was waiting on received a NAK or resent a packet for a time that matters.")
 	}
@@ -95,7 +94,7 @@ func (w *wait) noteOwnRetries(f *Finding) {
 // sawNoRetries reports whether a QP's retries would have been seen throughout a span, and none was.
 func sawNoRetries(end merge.End, span stall.Span) bool {
 	host, qp := end.Host, end.QP
-	if host.Start > span.Start || host.End < span.End || slices.ContainsFunc(host.Losses, func(loss stall.Loss) bool { return loss.Touches(span) }) {
+	if host.Start > span.Start || host.End < span.End || host.LossDuring(span) != nil {
 		return false
 	}
 	if seesTransport(host, qp.Device) {

@@ -74,7 +74,7 @@ func (a *analysis) noteWhatWasLost(f *Finding, sender merge.End, episode *stall.
 	slack := merge.ErrorBetween(sender.Host, peer.Host) + time.Millisecond
 	span := widen(onClockOf(peer.Host, sender.Host, episode.Span), slack)
 	whole := span.Start+int64(slack) >= peer.Host.Start && span.End-2*int64(slack) <= peer.Host.End &&
-		len(filter(peer.Host.Losses, func(loss stall.Loss) bool { return loss.Touches(span) })) == 0
+		peer.Host.LossDuring(span) == nil
 	switch {
 	case len(touching(peer.QP.Gaps, span, instantSpan)) > 0:
 		f.addEvidence("The message was lost: %s saw a gap in the sequence.", a.nameEnd(peer))

@@ -2,6 +2,7 @@ package diagnose
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/rdmatrace/rdmatrace/internal/event"
@@ -131,21 +132,35 @@ func (a *analysis) findCounterparts(sender merge.End, span stall.Span) (target, 
 	if peer, traced := a.job.Peer(sender.QP); traced {
 		return peer, peer
 	}
-	for _, host := range a.job.Hosts {
-		life := onClockOf(host, sender.Host, stall.Span{Start: sender.QP.Created, End: span.End})
-		for _, qp := range host.QPs {
-			if qp == sender.QP || !qp.AliveDuring(life) {
-				continue
-			}
-			if qp.QPN == sender.QP.Attr.DestQPN && merge.PointsAt(sender.QP, host, qp.Device) {
-				target = merge.End{Host: host, QP: qp}
-			}
-			if qp.Has(event.AttrDestQPN) && qp.Attr.DestQPN == sender.QP.QPN && merge.PointsAt(qp, sender.Host, sender.QP.Device) {
-				suitor = merge.End{Host: host, QP: qp}
-			}
+	for _, other := range slices.Concat(a.qpsNumbered(sender.QP.Attr.DestQPN), a.qpsNumbered(sender.QP.QPN)) {
+		host, qp := other.Host, other.QP
+		if qp == sender.QP || !qp.AliveDuring(onClockOf(host, sender.Host, stall.Span{Start: sender.QP.Created, End: span.End})) {
+			continue
+		}
+		if qp.QPN == sender.QP.Attr.DestQPN && merge.PointsAt(sender.QP, host, qp.Device) {
+			target = other
+		}
+		if qp.Has(event.AttrDestQPN) && qp.Attr.DestQPN == sender.QP.QPN && merge.PointsAt(qp, sender.Host, sender.QP.Device) {
+			suitor = other
 		}
 	}
 	return target, suitor
+}
+
+// qpsNumbered lists the QPs that have a number, or point at it.
+func (a *analysis) qpsNumbered(qpn int64) []merge.End {
+	if a.byNumber == nil {
+		a.byNumber = map[int64][]merge.End{}
+		for _, host := range a.job.Hosts {
+			for _, qp := range host.QPs {
+				a.byNumber[qp.QPN] = append(a.byNumber[qp.QPN], merge.End{Host: host, QP: qp})
+				if qp.Has(event.AttrDestQPN) {
+					a.byNumber[qp.Attr.DestQPN] = append(a.byNumber[qp.Attr.DestQPN], merge.End{Host: host, QP: qp})
+				}
+			}
+		}
+	}
+	return a.byNumber[qpn]
 }
 
 func stateAt(qp *stall.QP, at int64) (state event.QPState, known bool) {

@@ -31,7 +31,7 @@ func (a *analysis) rnrWait(w *wait, sendersOnly bool) explanation {
 // refusedWait uses the receiver's NAKs, where the sender's side of them was not seen.
 func (a *analysis) refusedWait(w *wait) explanation {
 	var best explanation
-	for _, qp := range w.qps {
+	for _, qp := range w.probed {
 		refuser := merge.End{Host: w.host, QP: qp}
 		if peer, traced := a.job.Peer(qp); traced {
 			if seesTransport(w.host, qp.Device) {

@@ -114,7 +114,7 @@ func (a *analysis) accountsFor(end merge.End, step *stall.CounterStep) bool {
 		}
 	}
 	// A thread was waiting on this QP throughout, and the step was weighed as the cause of that.
-	return slices.ContainsFunc(a.waitsOn[end.QP].during(step.Span), func(w *wait) bool {
+	return slices.ContainsFunc(a.waitsOn(end, step.Span), func(w *wait) bool {
 		return w.awaitsSendsOf(end.QP) && w.Start <= step.Start && w.End >= step.End
 	})
 }
@@ -123,8 +123,8 @@ func (a *analysis) accountsFor(end merge.End, step *stall.CounterStep) bool {
 func (a *analysis) blamedTimes(host *merge.Host, port *stall.Port) map[Cause][]stall.Span {
 	partOf := map[Cause]Cause{RNRRetry: RNRRetry, RNRExceeded: RNRRetry, Retransmit: Retransmit, RetryExceeded: Retransmit}
 	times := map[Cause][]stall.Span{}
-	for _, qp := range filter(host.QPs, func(qp *stall.QP) bool { return host.PortOf(qp) == port }) {
-		for _, f := range a.byQP[qp] {
+	for _, f := range a.findings {
+		if f.port == port || f.Host == host && f.QP != nil && host.PortOf(f.QP) == port {
 			span := stall.Span{Start: host.Clock.FromJob(f.Start), End: host.Clock.FromJob(f.End())}
 			times[partOf[f.Cause]] = append(times[partOf[f.Cause]], span)
 		}

@@ -43,8 +43,8 @@ func (w *wait) admitLoss(f *Finding) {
 // blindSpot says what could not be seen, if anything, and how to see it.
 func (w *wait) blindSpot() (reason, advice string) {
 	const runDoctor = "Run 'rdmatrace doctor' on that host, fix what it reports, and record again."
-	for _, note := range w.host.Notes {
-		if note.Topic == event.TopicDataPathHidden && note.PID == w.PID {
+	for _, note := range w.host.NotesOn(w.PID) {
+		if note.Topic == event.TopicDataPathHidden {
 			return note.Text + ".", "Make the program use plain verbs (for UCX, UCX_TLS=rc_verbs), and record again."
 		}
 	}
@@ -54,7 +54,7 @@ func (w *wait) blindSpot() (reason, advice string) {
 	if len(w.qps) == 0 {
 		return "No QP that completes into the thread's channel was seen.", recordBothEnds
 	}
-	for _, qp := range w.countedQPs() {
+	for _, qp := range w.countedQPs(w.countedPorts) {
 		port := w.host.PortOf(qp)
 		// The last reading of a recording may come a little before its end.
 		slack := w.host.Meta.CounterPeriod * 2
@@ -74,7 +74,7 @@ func (w *wait) unexplainedDelay() string {
 	var claimed time.Duration
 	for _, claim := range w.claims {
 		claimed += claim.share
-		counted := (claim.cause == RNRRetry || claim.cause == Retransmit) && len(w.countedQPs()) > 0
+		counted := (claim.cause == RNRRetry || claim.cause == Retransmit) && len(w.countedQPs(w.countedPorts)) > 0
 		if counted && claim.share > w.Duration()/4 {
 			return "A retry counter stepped during the wait, but the QP's timers account for less than half of it."
 		}
@@ -84,6 +84,10 @@ func (w *wait) unexplainedDelay() string {
 	switch c := w.completion; {
 	case 2*claimed >= w.Duration():
 		return "Several causes overlap, and none of them accounts for half of the wait."
+	case w.sleptNowhere():
+		return "The thread did not sleep on its channel for long: it most likely lost its CPU in user space, where that is not recorded."
+	case w.Verb == 0 && c == nil && len(w.countedQPs(w.countedPorts)) == 0:
+		return "No completion came late in the wait: the polling thread most likely lost its CPU, which is not recorded."
 	case w.Delivery != nil && w.Delivery.Time < middle:
 		return "An event came early in the wait, and the thread neither returned nor was seen waiting for a CPU."
 	case c != nil && c.Time < middle:

@@ -16,8 +16,8 @@ import (
 type wait struct {
 	*stall.Stall
 	host *merge.Host
-	// qps are those whose work could have ended it, and subject is the one that did, or the only one.
-	qps     []*stall.QP
+	*qpSet
+	// subject is the QP whose work ended it, or the only one that could have.
 	subject *stall.QP
 	// completion is the first that came while it lasted, or nil if none was seen.
 	completion *stall.Completion
@@ -31,6 +31,11 @@ type twinKey struct {
 }
 
 func (a *analysis) collectStalls(host *merge.Host) {
+	for _, qp := range host.QPs {
+		if key := (processKey{host, qp.PID}); qp.Send == nil && qp.Recv == nil {
+			a.undecoded[key] = append(a.undecoded[key], qp)
+		}
+	}
 	seen := map[twinKey][]*stall.Stall{}
 	for _, s := range host.Stalls {
 		key := twinKey{host.Meta.Host.BootID, s.TID}
@@ -39,15 +44,15 @@ func (a *analysis) collectStalls(host *merge.Host) {
 			continue
 		}
 		seen[key] = append(seen[key], s)
-		w := newWait(host, s)
+		w := a.newWait(host, s)
 		switch {
 		case s.Verb == 0 || s.Verb.OnChannel():
 			a.waits = append(a.waits, w)
-			for _, qp := range w.qps {
-				if a.waitsOn[qp] == nil {
-					a.waitsOn[qp] = &waitList{}
+			for _, at := range w.places {
+				if a.waitsAt[at] == nil {
+					a.waitsAt[at] = &waitList{}
 				}
-				a.waitsOn[qp].add(w)
+				a.waitsAt[at].add(w)
 			}
 		case s.Verb != event.VerbGetCMEvent:
 			a.explainVerb(w)
@@ -61,26 +66,12 @@ func (a *analysis) collectStalls(host *merge.Host) {
 
 func stallSpan(s *stall.Stall) stall.Span { return s.Span }
 
-func newWait(host *merge.Host, s *stall.Stall) *wait {
-	w := &wait{Stall: s, host: host, subject: s.QP}
+func (a *analysis) newWait(host *merge.Host, s *stall.Stall) *wait {
+	w := &wait{Stall: s, host: host, qpSet: a.qpSetOf(host, s), subject: s.QP}
 	for i, cq := range s.CQs {
 		completed := cq.Completion.Time != 0 && cq.Completion.Time <= s.End
 		if completed && (w.completion == nil || cq.Completion.Time < w.completion.Time) {
 			w.completion = &s.CQs[i].Completion
-		}
-		for _, qp := range cq.QPs {
-			// A QP with two CQs on the channel is taken with its send CQ.
-			if qp.AliveDuring(s.Span) && (qp.Send == cq.CQ || !w.awaits(qp.Send)) {
-				w.qps = append(w.qps, qp)
-			}
-		}
-	}
-	if len(w.qps) == 0 && s.Verb.OnChannel() {
-		// Where the CQs could not be decoded, any QP of the process may be the one.
-		for _, qp := range host.QPs {
-			if qp.PID == s.PID && qp.Send == nil && qp.AliveDuring(s.Span) {
-				w.qps = append(w.qps, qp)
-			}
 		}
 	}
 	if w.subject == nil {
@@ -93,9 +84,9 @@ func (w *wait) findSubject() *stall.QP {
 	candidates := w.qps
 	switch {
 	case w.completion != nil:
-		candidates = filter(w.qps, func(qp *stall.QP) bool { return qp.QPN == w.completion.QPN })
+		candidates = w.byQPN[w.completion.QPN]
 	case w.Delivery != nil:
-		candidates = filter(w.qps, func(qp *stall.QP) bool { return qp.Send == w.Delivery.From || qp.Recv == w.Delivery.From })
+		candidates = w.byCQ[w.Delivery.From]
 	}
 	if len(candidates) == 1 {
 		return candidates[0]
@@ -120,23 +111,20 @@ func (w *wait) awaits(cq *stall.CQ) bool {
 // awaitsSendsOf reports whether a send of this QP could have ended the wait.
 func (w *wait) awaitsSendsOf(qp *stall.QP) bool { return qp.Send == nil || w.awaits(qp.Send) }
 
-// loss finds a stretch of missing events that could bear on the wait.
-func (w *wait) loss() *stall.Loss {
-	for i, loss := range w.host.Losses {
-		// An object that found its table full stays unseen from then on.
-		if loss.Touches(w.Span) || loss.Reason == event.LostTableFull && loss.Start <= w.End {
-			return &w.host.Losses[i]
-		}
-	}
-	return nil
-}
+func (w *wait) loss() *stall.Loss { return w.host.LossDuring(w.Span) }
 
 func (w *wait) call() string {
-	if w.Verb == 0 {
-		return "ibv_poll_cq"
+	switch {
+	case w.Verb != 0:
+		return w.Verb.String()
+	case w.sleptNowhere():
+		return "its event loop"
 	}
-	return w.Verb.String()
+	return "ibv_poll_cq"
 }
+
+// sleptNowhere recognises a wait of the workload's that was meant to sleep on a channel, and was not long there.
+func (w *wait) sleptNowhere() bool { return w.Verb == 0 && len(w.CQs) > 0 && w.CQs[0].Channel != 0 }
 
 func (w *wait) thread() string { return cmp.Or(w.Comm, fmt.Sprintf("thread %d", w.TID)) }
 
@@ -150,8 +138,8 @@ func (a *analysis) findingOf(w *wait) *Finding {
 		f.Evidence = append(f.Evidence, "The thread was asleep already when the recording began, so the wait is longer than shown.")
 	}
 	w.tell(f)
-	w.finding = f
-	a.add(f, w.qps...)
+	w.finding, f.holdsUp = f, w.places
+	a.findings = append(a.findings, f)
 	return f
 }
 

@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/rdmatrace/rdmatrace/internal/event"
@@ -126,6 +127,9 @@ func TestUndetermined(t *testing.T) {
 			want, "data path not visible|UCX_TLS"},
 		{"no QP", ends{client.Does("50ms qp_destroy", sleeps(100, 756))}, want, "No QP"},
 		{"a slow send with no retry", ends{client.Does(sleeps(100, 756), "755900us completion opcode='RDMA read'")}, want, "this end's own RDMA read"},
+		{"the workload was not long on its channel", ends{mlxClient.Does("756ms call op=await duration_ns=656ms")}, want, "lost its CPU in user space"},
+		{"the workload polled past its completion", ends{client.Does("2us cq channel=0", "3us qp type=RC", "99ms completion", "101ms completion", "756ms call op=await duration_ns=656ms")},
+			want, "waited in ibv_poll_cq|No completion came late"},
 		{"an event that was queued already", ends{client.Does("756ms wait duration_ns=656ms")}, want, "queued before the call began"},
 	})
 }
@@ -146,6 +150,9 @@ func TestChains(t *testing.T) {
 			"client peer-late likely after relay; relay peer-late confirmed", "began with relay (pid 20 on host2)|server (pid 40 on host3, QP 20) had not yet sent"},
 		{"a fault at the far end", ends{first, near, far, last.Does(backsOff)},
 			"client peer-late likely after server; relay peer-late confirmed after server; server rnr-retry confirmed", "began with server (pid 40 on host3)"},
+		{"the peer was held up on another connection", ends{client.Does(sleeps(100, 757)), server.Does("8us qp qpn=40 type=RC", sleeps(99, 756),
+			"755950us completion qpn=40", strings.ReplaceAll(backsOff, "step=", "qpn=40 step="))},
+			"server rnr-retry confirmed; client peer-late likely after server", ""},
 		{"two ends that wait in turn", ends{client.Does(sleeps(100, 756), "1410ms transport step=sent-after-pause"), server.Does(sendsLate, sleeps(756, 1411))},
 			"client peer-late confirmed; server peer-late confirmed", ""},
 		{"two ends that wait for each other", ends{client.Does(hangs(100, 900)), server.Does(hangs(101, 900))},

@@ -58,16 +58,7 @@ func (s *Summary) noteFileState(r *trace.Reader) {
 		s.LostEvents += loss.Count
 		s.Warnings = append(s.Warnings, fmt.Sprintf("a damaged frame at byte %d was skipped", damage.Offset))
 	}
-}
-
-// Noted reports whether the recorder made a note on a topic.
-func (s *Summary) Noted(topic event.Topic) bool {
-	for _, note := range s.Notes {
-		if note.Topic == topic {
-			return true
-		}
-	}
-	return false
+	s.indexLosses()
 }
 
 // Summarizer builds a Summary from events in nearly sorted order.
@@ -156,7 +147,7 @@ func (s *Summarizer) addRecorderEvent(e *trace.Event) {
 		s.summary.LostEvents += lost.Count
 		s.summary.Losses = append(s.summary.Losses, Loss{Span{e.Time - lost.Window, e.Time}, lost.Count, lost.Reason})
 	case event.KindNote:
-		s.summary.Notes = append(s.summary.Notes, Note{*event.As[event.Note](e), e.Time, e.Text})
+		s.summary.addNote(Note{*event.As[event.Note](e), e.Time, e.Text})
 	case event.KindHistogram:
 		s.addHistogram(event.As[event.Histogram](e), e.Text)
 	case event.KindFacts:
@@ -181,6 +172,7 @@ func (s *Summarizer) Summary() *Summary {
 		qp.extendOpenEpisode(s.summary.End)
 	}
 	s.summary.Latency = append(s.latencies(), s.describeConnections()...)
+	s.summary.indexLosses()
 	return &s.summary
 }
 

@@ -38,6 +38,8 @@ type Summary struct {
 	Connections []*Connection
 	// Processes holds those that used RDMA.
 	Processes map[int64]*Process
+
+	gaps gapIndex
 }
 
 // Span is a stretch of time.
@@ -53,20 +55,6 @@ func (s Span) Overlap(other Span) time.Duration {
 
 // Touches reports whether two spans share an instant.
 func (s Span) Touches(other Span) bool { return s.Start <= other.End && other.Start <= s.End }
-
-// Loss is a stretch from which events are missing.
-type Loss struct {
-	Span
-	Count  int64
-	Reason event.LossReason
-}
-
-// Note is an event.Note with its time and sentence.
-type Note struct {
-	event.Note
-	Time int64
-	Text string
-}
 
 // Process is a traced process.
 type Process struct {

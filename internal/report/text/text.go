@@ -167,7 +167,7 @@ func (p printer) latency(r *diagnose.Report) {
 	if len(r.Latency) == 0 {
 		return
 	}
-	const row = "%-22s %-8s %10v %10s %10s %10s %10s"
+	const row = "%-24s %-8s %10v %10s %10s %10s %10s"
 	p.line(bold, row, "Stage", "Driver", "Count", "p50", "p99", "p99.9", "Max")
 	for _, l := range r.Latency {
 		at := func(percent float64) string { return units.Duration(time.Duration(l.Percentile(percent))) }
