@@ -28,6 +28,8 @@ type tab struct {
 	*browser
 	t       testing.TB
 	session string
+	// opened is how long the page took to load and to be drawn, in milliseconds.
+	opened float64
 }
 
 type params map[string]any
@@ -94,6 +96,7 @@ func (b *browser) open(t testing.TB, page []byte) *tab {
 	}
 	eval[any](p, "started")
 	p.settle()
+	p.opened = eval[float64](p, "performance.now()")
 	return p
 }
 

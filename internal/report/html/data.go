@@ -132,7 +132,7 @@ func (s *survey) read(job *merge.Job) (err error) {
 		return nil
 	})
 	for _, l := range s.lanes.all {
-		s.selection.reachEdge(l)
+		s.selection.passEdges(l, math.MaxInt64)
 	}
 	return err
 }

@@ -45,8 +45,8 @@ const largestPage = 9_500_000
 // limits bound what the page holds.
 type limits struct{ events, lanes, findings, connections, hosts int }
 
-// usualLimits give a page of about 3 MB.
-var usualLimits = limits{events: 80_000, lanes: 1500, findings: 2000, connections: 300, hosts: 256}
+// usualLimits keep a real job's page to a few megabytes.
+var usualLimits = limits{events: 100_000, lanes: 1500, findings: 2000, connections: 300, hosts: 256}
 
 // Write writes the page. It reads the job's traces once more, or again if the page comes out too large.
 func Write(w io.Writer, r *diagnose.Report) error {

@@ -19,8 +19,8 @@ const (
 	waits role = iota
 	calls
 	scheduler
-	delivery
 	interrupt
+	delivery
 	queuePair
 	connection
 	counter
@@ -32,8 +32,8 @@ var roles = [...]struct{ section, crowd string }{
 	waits:      {"Threads", "other threads' waits"},
 	calls:      {"Threads", "other threads' calls"},
 	scheduler:  {"Scheduler", "other threads"},
-	delivery:   {"Interrupt, driver", "other CQs"},
 	interrupt:  {"Interrupt, driver", "other IRQs"},
+	delivery:   {"Interrupt, driver", "other CQs"},
 	queuePair:  {"QPs", "other QPs"},
 	connection: {"Connections", "other connections"},
 	counter:    {"Counters", "other counters"},
@@ -141,6 +141,10 @@ func (s *laneSet) of(host *merge.Host, catalog fields.Catalog, e *trace.Event) (
 	case event.KindCQ:
 		cq := event.As[event.CQ](e)
 		s.devices[scope.Object{Host: host, Sort: scope.CQ, ID: cq.CQ}] = cq.Device
+	case event.KindWaiting:
+		// Its wait is drawn whole, from its end or from the summary, and so needs only the lane.
+		s.get(keyOf(host, waits, scope.Thread, event.As[event.Waiting](e).TID))
+		return nil, nil
 	case event.KindProcess, event.KindThread, event.KindFacts, event.KindHistogram, event.KindConnection, event.KindStack:
 		return nil, nil
 	}
@@ -212,7 +216,7 @@ func (k laneKey) title(name string) string {
 	case k.role == queuePair:
 		return fmt.Sprintf("%s QP %d", k.Host.DeviceName(k.Device), k.ID)
 	case k.role == readings:
-		return fmt.Sprintf("%s port %d read", k.Host.DeviceName(k.ID), k.port)
+		return fmt.Sprintf("%s port %d", k.Host.DeviceName(k.ID), k.port)
 	case k.Sort == scope.QP:
 		return fmt.Sprintf("%s, QP %d", k.name, k.ID)
 	}

@@ -15,6 +15,7 @@ import (
 
 // What is shown of long lists.
 const (
+	mostGroups    = 3
 	mostRanks     = 10
 	mostSteps     = 40
 	mostFrames    = 16
@@ -27,12 +28,13 @@ const (
 type overview struct {
 	Verdict, Tone, Recorded, Version string
 	// Main is the first group, or nil.
-	Main     *group
-	Others   []*group
-	Warnings []string
-	Rankings []ranking
-	Latency  []latencyRow
-	Coverage []coverage
+	Main *group
+	// Others follow it, and Lesser are folded away behind those.
+	Others, Lesser []*group
+	Warnings       []string
+	Rankings       []ranking
+	Latency        []latencyRow
+	Coverage       []coverage
 	// MoreCoverage counts the traces that Coverage leaves out.
 	MoreCoverage int
 }
@@ -59,6 +61,8 @@ type story struct {
 }
 
 type step struct {
+	// At is from the start of the finding, and Time the same in words.
+	At    int64  `json:"at"`
 	Time  string `json:"time"`
 	Actor string `json:"actor"`
 	Text  string `json:"text"`
@@ -96,6 +100,9 @@ func newOverview(r *diagnose.Report, mostHosts int) overview {
 	}
 	if len(o.Others) > 0 {
 		o.Main, o.Others, o.Tone = o.Others[0], o.Others[1:], o.Others[0].Tone
+	}
+	if len(o.Others) > mostGroups+1 {
+		o.Others, o.Lesser = o.Others[:mostGroups], o.Others[mostGroups:]
 	}
 	if several {
 		o.addRanking("By host", r.HostRanking)
@@ -225,7 +232,7 @@ func (s *story) addSteps(f *diagnose.Finding, several bool) {
 	var clockError time.Duration
 	steps := head(f.Steps, mostSteps)
 	for i, from := range steps {
-		to := step{Time: fmt.Sprintf("%+.3f ms", float64(from.Time-f.Start)/1e6), Actor: clip(from.Actor), Text: clip(from.Text)}
+		to := step{At: from.Time - f.Start, Time: fmt.Sprintf("%+.3f ms", float64(from.Time-f.Start)/1e6), Actor: clip(from.Actor), Text: clip(from.Text)}
 		if several {
 			to.Actor = clip(from.Host.Name) + " " + to.Actor
 		}
@@ -238,7 +245,7 @@ func (s *story) addSteps(f *diagnose.Finding, several bool) {
 		s.Steps = append(s.Steps, to)
 	}
 	if more := len(f.Steps) - len(steps); more > 0 {
-		s.Steps = append(s.Steps, step{Text: "and " + units.Count(more, "later step")})
+		s.Steps = append(s.Steps, step{At: int64(f.Duration), Text: "and " + units.Count(more, "later step")})
 	}
 	if clockError > 0 {
 		s.ClockNote = fmt.Sprintf("Steps on different hosts less than %s apart may have come in either order.", units.Duration(clockError))

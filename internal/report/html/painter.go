@@ -9,6 +9,8 @@ import (
 	"github.com/rdmatrace/rdmatrace/internal/report/fields"
 	"github.com/rdmatrace/rdmatrace/internal/report/scope"
 	"github.com/rdmatrace/rdmatrace/internal/stall"
+	"github.com/rdmatrace/rdmatrace/internal/units"
+	"github.com/rdmatrace/rdmatrace/trace"
 )
 
 // label is the words and the colour of a mark. Tone is a colour of page.css.
@@ -114,7 +116,10 @@ func (p *painter) drawWait(e *placed, record int) {
 	}
 	if e.also != nil {
 		woken, ran := e.before(w.WakeAge), e.before(w.RunAge)
-		p.mark(e.also, woken, ran, label{Text: "woken, waiting for a CPU", Tone: "scheduler"}, record)
+		// An off_cpu event has drawn a long delay already, with its reason.
+		if n := len(e.also.Marks); n == 0 || e.also.key.Sort == 0 || e.also.Marks[n-1][0]+e.also.Marks[n-1][1] < (woken+ran)/2-p.origin {
+			p.mark(e.also, woken, ran, label{Text: "woken, waiting for a CPU", Tone: "scheduler"}, record)
+		}
 		p.join(from, point{e.also, woken}, withinHost)
 		from = point{e.also, ran}
 	}
@@ -183,10 +188,19 @@ func labelOf(kind *fields.Kind, e *placed) label {
 		if code := event.As[event.Async](&e.Event).Code; code.Fatal() {
 			return label{Text: code.String(), Tone: "fault"}
 		}
+	case event.KindCQState:
+		if state := event.As[event.CQState](&e.Event); state.Queued > 0 {
+			return label{Text: "holds " + units.Count(state.Queued, "completion"), Tone: "fault"}
+		}
 	case event.KindCM:
 		return label{Text: event.As[event.CM](&e.Event).Step.String(), Tone: "plain"}
 	}
-	return label{Text: clip(kind.Name), Tone: "plain"}
+	return label{Text: cmp.Or(plainWords[e.Kind], clip(kind.Name)), Tone: "plain"}
+}
+
+var plainWords = map[trace.Kind]string{
+	event.KindSample: "read", event.KindCQState: "inspected", event.KindCQ: "created", event.KindQP: "created",
+	event.KindQPAttr: "attributes", event.KindCQDestroy: "destroyed", event.KindQPDestroy: "destroyed", event.KindCMAddress: "address",
 }
 
 // drawSummary draws what no one event records: retries from start to end, waits that never ended,

@@ -1,6 +1,7 @@
 package html
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/rdmatrace/rdmatrace/internal/diagnose"
@@ -19,77 +20,80 @@ const (
 	sharedFindings = 2
 )
 
-// plan shares the events that the page can hold. Half go to both sides of the findings' edges, on the
-// lanes that have a part in them, so that a busy neighbour cannot crowd those out. A quarter go to the
-// other lanes, and a quarter to events that are not routine.
-type plan struct {
-	// edges are the starts and ends of each object's findings, and shared those that every lane has.
-	edges  map[scope.Object][]int64
-	shared []int64
-	// context is the events on each side of an edge, and sharedContext the same on the other lanes.
-	context, sharedContext int
-	// sharedLeft is the events that are not yet promised to one of the other lanes.
-	sharedLeft int
+// edge is the start or the end of a finding or of the job, and how many events a lane keeps on each side of it.
+type edge struct {
+	time    int64
+	context int
 }
 
-func newPlan(job *merge.Job, findings []*diagnose.Finding, scopes []scope.Set, events int) *plan {
-	span := job.Span()
-	p := &plan{edges: map[scope.Object][]int64{}, shared: []int64{span.Start, span.End}, sharedLeft: events / 4}
-	for _, f := range head(findings, sharedFindings) {
-		p.shared = append(p.shared, f.Start, f.End())
-	}
-	sides := 0
-	for i, f := range findings {
-		more := 0
-		for object := range scopes[i] {
-			edges := 2
-			if p.edges[object] == nil {
-				edges += len(p.shared)
-			}
-			more += 2 * edges * lanesOf[object.Sort]
-		}
-		if i > 0 && (sides+more)*leastContext > events/2 {
-			break
-		}
-		sides += more
-		for object := range scopes[i] {
-			p.edges[object] = append(p.edges[object], f.Start, f.End())
-		}
-	}
-	likelyLanes := 0
-	for _, host := range job.Hosts {
-		likelyLanes += 2 + 4*len(host.QPs)
-	}
-	p.context = min(max(events/2/max(sides, 1), 1), mostContext)
-	p.sharedContext = min(max(p.sharedLeft/(2*len(p.shared)*likelyLanes), leastContext), mostContext)
-	return p
+// plan shares out the events that the page can hold. Half go to the findings' edges, on the lanes that
+// have a part in them, so that a busy neighbour cannot crowd those out. A quarter go to the edges that
+// all lanes share, and a quarter to events that are not routine.
+type plan struct {
+	edges  map[scope.Object][]edge
+	shared []edge
+	// sharedLeft is the events that are not yet promised to a lane for the shared edges.
+	sharedLeft int
 }
 
 // lanesOf is how many lanes of an object have routine events of their own.
 var lanesOf = map[scope.Sort]int{scope.Thread: 2, scope.QP: 1, scope.CQ: 1, scope.Device: 1}
 
+// newPlan takes the findings with the worst first, and gives that the most.
+func newPlan(job *merge.Job, findings []*diagnose.Finding, scopes []scope.Set, events int) *plan {
+	p := &plan{edges: map[scope.Object][]edge{}, sharedLeft: events / 4}
+	left := events / 2
+	for rank, f := range findings {
+		sides := 1
+		for object := range scopes[rank] {
+			sides += 4 * lanesOf[object.Sort]
+		}
+		if rank > 0 && sides*leastContext > left {
+			continue
+		}
+		context := max(min(leastContext+left/sides/6/(rank+1), left/sides, mostContext), 1)
+		left -= sides * context
+		for object := range scopes[rank] {
+			p.edges[object] = append(p.edges[object], edge{f.Start, context}, edge{f.End(), context})
+		}
+	}
+	times := []int64{job.Span().Start, job.Span().End}
+	for _, f := range head(findings, sharedFindings) {
+		times = append(times, f.Start, f.End())
+	}
+	likelyLanes := 0
+	for _, host := range job.Hosts {
+		likelyLanes += 2 + 4*len(host.QPs)
+	}
+	for _, time := range times {
+		p.shared = append(p.shared, edge{time, min(max(p.sharedLeft/(2*len(times)*likelyLanes), leastContext), mostContext)})
+	}
+	return p
+}
+
 // detail is a lane's state in choosing its events.
 type detail struct {
 	// edges are those that lie ahead.
-	edges   []int64
-	context int
+	edges []edge
 	// recent is a ring of the events that an edge may yet call for, and held counts those put there.
 	recent []placed
 	held   int
-	// owed is the events still to keep after the last edge.
-	owed int
+	// depth is the size of the ring, and owed the events still to keep after the last edge.
+	depth, owed int
 	// blockOpen is true if the last block may grow.
 	blockOpen bool
 }
 
 func (p *plan) detailFor(object scope.Object) detail {
-	if own := p.edges[object]; own != nil {
-		return detail{edges: slices.Sorted(slices.Values(slices.Concat(own, p.shared))), context: p.context}
+	d := detail{edges: slices.Clone(p.edges[object])}
+	if p.sharedLeft -= 2 * len(p.shared) * p.shared[0].context; p.sharedLeft >= 0 {
+		d.edges = append(d.edges, p.shared...)
 	}
-	if p.sharedLeft -= 2 * len(p.shared) * p.sharedContext; p.sharedLeft < 0 {
-		return detail{}
+	slices.SortFunc(d.edges, func(a, b edge) int { return cmp.Compare(a.time, b.time) })
+	for _, e := range d.edges {
+		d.depth = max(d.depth, e.context)
 	}
-	return detail{edges: slices.Sorted(slices.Values(p.shared)), context: p.sharedContext}
+	return d
 }
 
 // placed is an event with its lanes.
@@ -126,10 +130,7 @@ func newSelection(job *merge.Job, most limits) *selection {
 
 func (s *selection) offer(p *placed) {
 	l := p.own
-	for len(l.edges) > 0 && p.Time >= l.edges[0] {
-		l.edges = l.edges[1:]
-		s.reachEdge(l)
-	}
+	s.passEdges(l, p.Time)
 	switch {
 	case s.everything:
 		s.keep(p)
@@ -141,11 +142,11 @@ func (s *selection) offer(p *placed) {
 		s.keep(p)
 	case len(l.edges) == 0:
 		s.summarise(p)
-	case len(l.recent) < l.context:
+	case len(l.recent) < l.depth:
 		l.recent = append(l.recent, *p)
 		l.held++
 	default:
-		oldest := &l.recent[l.held%l.context]
+		oldest := &l.recent[l.held%l.depth]
 		s.summarise(oldest)
 		*oldest = *p
 		l.held++
@@ -158,15 +159,27 @@ func (s *selection) affordsRare(time int64) bool {
 	return float64(s.rare) < float64(s.rareBudget)*(1+2*progress)/3
 }
 
-// reachEdge keeps the events before an edge. It is also for the end of the job.
-func (s *selection) reachEdge(l *lane) {
-	for i := range l.recent {
-		s.keep(&l.recent[i])
-		if also := l.recent[i].also; also != nil {
-			also.blockOpen = false
+// passEdges keeps a lane's latest events if edges lie between them and time.
+func (s *selection) passEdges(l *lane, time int64) {
+	context := 0
+	for ; len(l.edges) > 0 && l.edges[0].time <= time; l.edges = l.edges[1:] {
+		context = max(context, l.edges[0].context)
+	}
+	if context == 0 {
+		return
+	}
+	for age := len(l.recent); age > 0; age-- {
+		p := &l.recent[(l.held-age)%l.depth]
+		if age > context {
+			s.summarise(p)
+			continue
+		}
+		s.keep(p)
+		if p.also != nil {
+			p.also.blockOpen = false
 		}
 	}
-	l.recent, l.held, l.owed, l.blockOpen = l.recent[:0], 0, l.context, false
+	l.recent, l.held, l.owed, l.blockOpen = l.recent[:0], 0, max(l.owed, context), false
 }
 
 func (s *selection) keep(p *placed) { s.kept = append(s.kept, *p) }

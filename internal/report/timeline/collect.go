@@ -36,7 +36,9 @@ type collector struct {
 	finding *diagnose.Finding
 	options Options
 	scope   scope.Set
-	kept    []entry
+	// connecting is true for a finding about a connection.
+	connecting bool
+	kept       []entry
 	// recent holds the latest events that are not kept yet.
 	recent []entry
 	// unrelated counts the events during the finding that were not wanted.
@@ -50,6 +52,9 @@ var errEnough = errors.New("enough events were read")
 
 func collect(job *merge.Job, f *diagnose.Finding, options Options) (*collector, error) {
 	c := &collector{finding: f, options: options, scope: scope.Of(job, f)}
+	for object := range c.scope {
+		c.connecting = c.connecting || object.Sort == scope.Connection
+	}
 	narrators := map[*merge.Host]*narrator{}
 	reach := max(f.Duration, time.Second)
 	var clockError time.Duration
@@ -81,7 +86,7 @@ func collect(job *merge.Job, f *diagnose.Finding, options Options) (*collector, 
 func (c *collector) offer(n *narrator, e *trace.Event) error {
 	f := c.finding
 	during := e.Time >= f.Start && e.Time <= f.End()
-	if !c.options.All && !c.scope.Concerns(n.host, n.catalog.Of(e), e) {
+	if !c.options.All && (!c.scope.Concerns(n.host, n.catalog.Of(e), e) || c.connecting && besideHandshake(n.host, e)) {
 		if !during || silent(e) {
 			return nil
 		}
@@ -152,6 +157,17 @@ func (c *collector) noteLosses(job *merge.Job) {
 			}
 		}
 	}
+}
+
+// besideHandshake events would bury a connection's steps: its threads set up many others meanwhile.
+func besideHandshake(host *merge.Host, e *trace.Event) bool {
+	switch e.Kind {
+	case event.KindWait:
+		return fields.Routine(host, e) || event.As[event.Wait](e).Verb == event.VerbGetCMEvent
+	case event.KindOffCPU:
+		return event.As[event.OffCPU](e).Duration < int64(host.Threshold)
+	}
+	return e.Kind != event.KindCM && e.Kind != event.KindExit
 }
 
 // troubling events are shown whoever they befall: trouble elsewhere at the same time is a clue.

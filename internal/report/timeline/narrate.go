@@ -139,6 +139,10 @@ func (n *narrator) tellWaitBegins(age, tid int64, verb event.Verb, flags int64) 
 
 func (n *narrator) tellWait(w *event.Wait) {
 	thread := n.thread(w.TID)
+	if w.Verb > event.VerbGetCMEvent && w.Errno == 0 && w.Duration < int64(time.Millisecond) {
+		n.say(w.Duration, thread, "%v (%s)", w.Verb, took(w.Duration))
+		return
+	}
 	n.tellWaitBegins(w.Duration, w.TID, w.Verb, w.Flags)
 	if w.WakeAge > 0 {
 		n.say(w.WakeAge, thread, "is woken")
@@ -177,11 +181,11 @@ func (n *narrator) tellNotify(e *event.Notify) {
 
 func (n *narrator) tellCall(c *event.Call) {
 	thread := n.thread(c.TID)
-	switch {
-	case c.Op == event.OpAwait:
+	switch c.Op {
+	case event.OpAwait:
 		n.say(0, thread, "has its completion, awaited for %s", took(c.Duration))
 		return
-	case c.Op == event.OpPollCQ:
+	case event.OpPollCQ:
 		n.say(0, thread, "%v gives %s", c.Op, units.Count(c.Value, "completion"))
 		return
 	}
@@ -228,7 +232,7 @@ func lossLine(host *merge.Host, loss stall.Loss, at int64) line {
 // tellOther goes by an event's fields, so that new kinds need no code here.
 func (n *narrator) tellOther(e *trace.Event) {
 	kind, actor := n.catalog.Of(e), "recorder"
-	said := map[string]bool{"pid": true, "device": true, "mask": true}
+	said := map[string]bool{"pid": true, "device": true, "mask": true, "observed": true}
 	value := func(field string) int64 { return kind.Value(e, field) }
 	switch {
 	case value("tid") != 0:

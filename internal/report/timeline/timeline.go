@@ -196,6 +196,6 @@ func (p *printer) footing(lines []line, unrelated int64) {
 		p.paragraph(faint, "", "~ Closer to a line of another host than their clocks can tell apart: either may have come first.")
 	}
 	if unrelated > 0 {
-		p.paragraph(faint, "", fmt.Sprintf("--all adds other threads and queues, which had %s during the finding.", units.Count(unrelated, "event")))
+		p.paragraph(faint, "", fmt.Sprintf("--all adds %s during the finding, of other threads, queues and calls.", units.Count(unrelated, "event")))
 	}
 }

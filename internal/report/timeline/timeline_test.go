@@ -125,7 +125,7 @@ func TestOtherQueuesShowOnlyTheirTrouble(t *testing.T) {
 		2100ms call      tid=99 op=ibv_post_recv qpn=50
 		2200ms transport qpn=50 step=seq-nak-sent psn=-1`)
 	listing := listWorst(t, usual, path)
-	wantInOrder(t, listing, "rxe0 QP 50 misses a packet", "--all adds other threads and queues, which had 1 event")
+	wantInOrder(t, listing, "rxe0 QP 50 misses a packet", "--all adds 1 event")
 	wantAbsent(t, listing, "thread 99")
 	wantInOrder(t, listWorst(t, Options{All: true}, path), "+100.000 thread 99 ibv_post_recv on QP 50")
 }
@@ -218,6 +218,7 @@ func TestListsBothEndsOfAConnection(t *testing.T) {
 		100ms  cm conn=1 step=request-sent exchange=77 timeout_ns=6144ms
 		200ms  cm conn=2 step=resolve-address tid=10
 		+1ms   cm conn=2 step=address-resolved
+		300ms  wait tid=10 verb=ibv_create_cq duration_ns=50us
 		6244ms cm conn=1 step=request-sent exchange=77
 		+2ms   cm conn=1 step=reply-arrived exchange=77
 		+0     cm conn=1 step=established`), tracetest.File(t, meta, `
@@ -229,7 +230,7 @@ func TestListsBothEndsOfAConnection(t *testing.T) {
 	wantInOrder(t, listing, "cm-backlog", "[2] is storage-17.rack4.cluster.example.org.", "rest on wall clocks",
 		"~ host1 client conn 1 calls rdma_connect", "~ [2] server conn 1 request dropped: the backlog is full",
 		"give or take", "+6146.000 host1 client conn 1 established")
-	wantAbsent(t, listing, "unrelated")
+	wantAbsent(t, listing, "unrelated", "ibv_create_cq")
 }
 
 func TestTracedTextStaysText(t *testing.T) {

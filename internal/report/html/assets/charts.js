@@ -1,6 +1,9 @@
 // What the uPlot charts share.
 'use strict';
 
+/** The steps that a linear axis may take. uPlot's own include 2.5, which would need another decimal. */
+const ROUND_STEPS = Array.from({length: 19}, (_, power) => [1, 2, 5].map(factor => factor * 10 ** power)).flat();
+
 /** @type {Map<HTMLElement, uPlot>} */
 const charts = new Map();
 

@@ -19,8 +19,10 @@ function startDistributions() {
       byId(parent).append(element('div', element('div.title', element('b', stage), legend), box));
       distributionPlots.push(() => draw(box, all, all.map(toneOf)));
     };
-    add('percentiles', plotPercentiles);
-    if (all[0].bins && byId('phases')) add('phases', plotHistogram);
+    const counted = all[0].bins && byId('phases');
+    if (counted) add('phases', plotHistogram);
+    // A histogram says all that there is to say of a handful of connections.
+    if (!counted || all.some(d => d.percentiles.length > 5)) add('percentiles', plotPercentiles);
   }
 }
 
@@ -72,7 +74,7 @@ function plotHistogram(box, all, tones) {
       y: {range: () => [0, Math.max(...bins.flat(), 1) * 1.1]},
     },
     axes: [axis({splits: () => ticks.map(Math.log2), values: () => ticks.map(formatDuration)}),
-      axis({size: AXIS_WIDTH, incrs: [0, 1, 2, 3, 4, 5, 6].flatMap(power => [1, 2, 5].map(factor => factor * 10 ** power))})],
+      axis({size: AXIS_WIDTH, incrs: ROUND_STEPS})],
     series: [{}, ...tones.map(tone => ({fill: colour(tone), alpha: all.length > 1 ? 0.6 : 1, width: 0, paths: bars, points: {show: false}}))],
   }, [powers.map(i => i + 0.5), ...bins.map(counts => powers.map(i => counts[i] ?? 0))], chart => {
     const i = chart.cursor.idx ?? 0;

@@ -36,7 +36,10 @@ function drawLatency() {
   const chart = plot(byId('latency'), {
     height: 180,
     scales: {x: {time: false, range: () => [0, model.span]}, y: durationScale(durations.length ? durations : [1e3])},
-    axes: [axis({space: 90, values: (_, splits, _axis, _space, step) => splits.map(t => formatInstant(t, step, model.span))}), durationAxis()],
+    axes: [
+      axis({space: 90, incrs: ROUND_STEPS, values: (_, splits, _axis, _space, step) => splits.map(t => formatInstant(t, step, model.span))}),
+      durationAxis(),
+    ],
     series: [{}],
     cursor: {drag: {x: true, y: false, setScale: false, dist: SLOP, click: () => {}}, bind: {dblclick: () => null}},
     hooks: {

@@ -39,7 +39,7 @@
  * @property {string} ruledOut
  * @property {string} notExcluded
  * @property {string} advice
- * @property {{time: string, actor: string, text: string, gap?: string}[]} steps
+ * @property {{at: number, time: string, actor: string, text: string, gap?: string}[]} steps
  * @property {string} clockNote
  * @property {string[]} stack
  */

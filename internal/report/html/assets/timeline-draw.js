@@ -129,7 +129,9 @@ function drawShapes(row, top) {
     const middle = top + row.height / 2 + 1;
     const hidden = chosen && shape !== chosen && shape.left < chosen.right && shape.right > chosen.left;
     const fitted = hidden || captionInside(shape, shape === chosen ? [] : marks, i, middle);
-    if (!fitted && shape.right >= busyUntil) captionBeside(shape, row, marks[i + 1]?.left ?? layout.width, middle);
+    // Words beside a clump of marks would seem to be about all of them.
+    const alone = shape.right >= busyUntil && (shape.right - (marks[i - 1]?.left ?? 0) > 8 || shape.label.tone === 'fault');
+    if (!fitted && alone) captionBeside(shape, row, marks[i + 1]?.left ?? layout.width, middle);
     busyUntil = Math.max(busyUntil, shape.right);
   });
 }
@@ -164,10 +166,10 @@ function drawArrows(offset) {
   const inView = model.arrows.filter(([fromLane, from, toLane, to]) =>
     Math.max(from, to) >= view.from && Math.min(from, to) <= view.to && layout.rowOfLane.has(fromLane) && layout.rowOfLane.has(toLane));
   // Arrows that share a few pixels with many others show nothing.
-  const column = (/** @type {Arrow} */ arrow) => Math.floor(xOf(arrow[3]) / 12);
+  const column = (/** @type {Arrow} */ arrow) => Math.floor(xOf(arrow[3]) / 8);
   const crowds = new Map();
   for (const arrow of inView) crowds.set(column(arrow), (crowds.get(column(arrow)) ?? 0) + 1);
-  painted.arrows = inView.filter(arrow => crowds.get(column(arrow)) <= 6);
+  painted.arrows = inView.filter(arrow => crowds.get(column(arrow)) <= 3);
   if (painted.arrows.length > MOST_ARROWS) painted.arrows = [];
   const yOf = (/** @type {number} */ lane) => (layout.rowOfLane.get(lane)?.top ?? 0) + offset + LANE_HEIGHT / 2;
   for (const [fromLane, from, toLane, to, style] of painted.arrows) {

@@ -128,8 +128,8 @@ function listenToControls() {
     ['whole', ['0'], () => setRange(0, model.span)],
     ['previous', ['p'], () => stepFinding(-1)],
     ['next', ['n'], () => stepFinding(1)],
-    ['to-start', ['['], () => view.finding && zoomToEdge(view.finding.start)],
-    ['to-end', [']'], () => view.finding && zoomToEdge(view.finding.start + view.finding.duration)],
+    ['to-start', ['['], () => zoomToEdge('start')],
+    ['to-end', [']'], () => zoomToEdge('end')],
   ];
   for (const [button, , act] of actions) if (button) byId(button).addEventListener('click', act);
   document.addEventListener('keydown', e => {

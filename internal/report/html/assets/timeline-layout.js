@@ -44,7 +44,7 @@ const layout = {
 };
 
 function layOutRows() {
-  const wanted = view.only && view.finding?.lanes.length ? new Set(view.finding.lanes) : undefined;
+  const wanted = view.only && view.finding?.lanes.length ? new Set(lanesAround(view.finding)) : undefined;
   /** @type {number[][]} */
   const lanesOf = model.machines.map(() => []);
   model.lanes.forEach((lane, index) => (wanted?.has(index) ?? true) && lanesOf[lane.machine].push(index));
@@ -63,6 +63,19 @@ function layOutRows() {
       const opensSection = layout.rows.at(-1)?.lane?.section !== lane.section;
       layout.rowOfLane.set(index, addRow({machine, lane, opensSection, height: LANE_HEIGHT}));
     }
+  });
+}
+
+/**
+ * Gives a finding's lanes, without the counters that stepped only at other times.
+ * @param {Finding} finding
+ */
+function lanesAround({lanes, start, duration}) {
+  const reach = Math.max(duration, 1e9) / 4;
+  const near = (/** @type {number} */ from, /** @type {number} */ to) => from <= start + duration + reach && to >= start - reach;
+  return lanes.filter(index => {
+    const {section, marks, blocks} = model.lanes[index];
+    return section !== 'Counters' || marks.some(([from, length]) => near(from, from + length)) || blocks.some(([from, to]) => near(from, to));
   });
 }
 

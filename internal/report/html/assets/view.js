@@ -93,17 +93,20 @@ function stepFinding(by) {
 }
 
 /**
- * Zooms in on the events next to an instant, which lie microseconds apart in a finding of seconds.
- * @param {number} time
+ * Zooms in on the steps before the finding's first gap, or after its last. They lie microseconds apart.
+ * @param {'start' | 'end'} edge
  */
-function zoomToEdge(time) {
-  const nearby = 40;
-  const reach = Math.max((view.finding?.duration ?? 0) / 20, 100e3);
-  const distances = (view.finding?.lanes ?? [])
-    .flatMap(lane => model.lanes[lane].marks.map(([start, length]) => start + length - time))
-    .filter(distance => Math.abs(distance) <= reach)
-    .sort((a, b) => Math.abs(a) - Math.abs(b))
-    .slice(0, nearby);
-  const first = Math.min(0, ...distances);
-  fit(time + first, Math.max(0, ...distances) - first);
+function zoomToEdge(edge) {
+  const f = view.finding;
+  if (!f) return;
+  const time = edge === 'start' ? f.start : f.start + f.duration;
+  const gap = edge === 'start' ? f.steps.findIndex(step => step.gap) : f.steps.findLastIndex(step => step.gap);
+  const steps = gap < 0 ? [] : edge === 'start' ? f.steps.slice(0, gap) : f.steps.slice(gap);
+  const neighbours = 10;
+  const times = f.lanes.flatMap(lane => model.lanes[lane].marks.map(([start, length]) => start + length))
+    .sort((a, b) => Math.abs(a - time) - Math.abs(b - time))
+    .slice(0, neighbours)
+    .filter(other => Math.abs(other - time) <= Math.max(f.duration / 100, 100e3))
+    .concat(time, steps.map(step => f.start + step.at));
+  fit(Math.min(...times), Math.max(...times) - Math.min(...times));
 }
