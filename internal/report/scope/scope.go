@@ -14,6 +14,9 @@ import (
 	"github.com/rdmatrace/rdmatrace/trace"
 )
 
+// mostObjects bounds a set. Thousands of threads may share a channel, and a page has thousands of sets.
+const mostObjects = 512
+
 // Sort is what an Object is.
 type Sort int
 
@@ -47,19 +50,22 @@ func Of(job *merge.Job, finding *diagnose.Finding) Set {
 		seen[f] = true
 		s.add(f.Host, Thread, f.TID)
 		s.add(f.Host, Process, f.PID)
+		s.addConnections(job, f)
 		for _, qp := range s.queuesOf(f) {
+			if len(s) >= mostObjects/2 {
+				break
+			}
 			s.addQP(merge.End{Host: f.Host, QP: qp}, f)
 			if peer, traced := job.Peer(qp); traced {
 				s.addQP(peer, f)
 			}
 		}
-		s.addConnections(job, f)
 	}
 	return s
 }
 
 func (s Set) add(host *merge.Host, sort Sort, id int64) {
-	if id != 0 || sort == Device {
+	if (id != 0 || sort == Device) && len(s) < mostObjects {
 		s[Object{Host: host, Sort: sort, ID: id}] = true
 	}
 }
@@ -106,7 +112,7 @@ func (s Set) addQP(end merge.End, f *diagnose.Finding) {
 	s.add(host, Process, qp.PID)
 	s.addCQ(host, qp.Send)
 	s.addCQ(host, qp.Recv)
-	users := slices.Collect(maps.Keys(qp.Posters))
+	users := slices.Sorted(maps.Keys(qp.Posters))
 	for _, posts := range []*stall.Posts{&qp.SendPosts, &qp.RecvPosts} {
 		if post, seen := posts.Before(span.End); seen {
 			users = append(users, post.TID)
@@ -124,7 +130,7 @@ func (s Set) addQP(end merge.End, f *diagnose.Finding) {
 	if len(users) == 0 {
 		users = append(users, qp.PID)
 	}
-	for _, tid := range users {
+	for _, tid := range users[:min(len(users), mostObjects/8)] {
 		s.add(host, Thread, tid)
 	}
 }
