@@ -55,7 +55,7 @@ func (a *analysis) countedWait(w *wait, cause Cause) explanation {
 	if !w.nearSteps() {
 		return best
 	}
-	qps := w.countedQPs(w.counted)
+	qps := filter(w.countedQPs(w.counted), w.coexists)
 	for _, qp := range qps {
 		end := merge.End{Host: w.host, QP: qp}
 		found := a.countedTimeouts(end, w)

@@ -14,9 +14,9 @@ type analysis struct {
 	job      *merge.Job
 	findings []*Finding
 	// waits holds every stall on a completion channel or a CQ.
-	waits      []*wait
-	waitsAt    map[place]*waitList
-	latestSets map[place]*qpSet
+	waits   []*wait
+	waitsAt map[place]*waitList
+	sets    map[setKey]*qpSet
 	// undecoded holds the QPs of a process whose CQs are not known.
 	undecoded map[place][]*stall.QP
 	// faultsAt and byProcess find the findings that a late peer may have had. Each list is in order of End.
@@ -38,7 +38,7 @@ type processKey struct {
 // Diagnose names the cause of every stall, hang and failure in a job.
 func Diagnose(job *merge.Job) *Report {
 	a := &analysis{
-		job: job, waitsAt: map[place]*waitList{}, latestSets: map[place]*qpSet{}, undecoded: map[place][]*stall.QP{},
+		job: job, waitsAt: map[place]*waitList{}, sets: map[setKey]*qpSet{}, undecoded: map[place][]*stall.QP{},
 		reported: map[any]time.Duration{}, twins: map[twinKey][]*stall.Stall{},
 	}
 	for _, host := range job.Hosts {

@@ -69,9 +69,9 @@ func (a *analysis) blamePeer(w *wait, f *Finding) {
 
 // noteOwnRetries says how far this end's sends are cleared.
 func (w *wait) noteOwnRetries(f *Finding) {
-	counted := w.countedQPs(w.counted)
-	if !w.nearSteps() {
-		counted = counted[:min(len(counted), 1)]
+	counted := w.countedQPs(w.countedPorts)
+	if w.nearSteps() {
+		counted = filter(w.countedQPs(w.counted), w.coexists)
 	}
 	for _, qp := range counted {
 		// What the first reading of a stall finds belongs to the time before it.

@@ -1,8 +1,10 @@
 package diagnose
 
 import (
+	"cmp"
 	"math"
 	"slices"
+	"sort"
 
 	"github.com/rdmatrace/rdmatrace/internal/merge"
 	"github.com/rdmatrace/rdmatrace/internal/stall"
@@ -25,15 +27,14 @@ func placesOf(end merge.End) []place {
 	}
 }
 
-// qpSet is the QPs whose work could have ended a wait. Waits share one for as long as no QP comes or goes.
+// qpSet is every QP that ever completed into some places. The waits on those places share it.
 type qpSet struct {
 	places []place
-	qps    []*stall.QP
-	// A wait with the same places has the same QPs if it starts within starts and ends within ends.
-	starts, ends stall.Span
+	// qps are in order of birth, and survivors[i] is the last to die of those up to i. deaths are in order too.
+	qps, survivors []*stall.QP
+	deaths         []int64
 
 	byQPN map[int64][]*stall.QP
-	byCQ  map[*stall.CQ][]*stall.QP
 	// probed are those for which probes saw a retry, at either end.
 	probed []*stall.QP
 	// counted are those whose retries only counters show, and countedPorts has one of them for each port.
@@ -42,71 +43,79 @@ type qpSet struct {
 	leads *leads
 }
 
+type setKey struct {
+	first place
+	size  int
+}
+
+func birth(qp *stall.QP) int64 {
+	if qp.Existing != 0 {
+		return math.MinInt64
+	}
+	return qp.Created
+}
+
+func death(qp *stall.QP) int64 { return cmp.Or(qp.Destroyed, math.MaxInt64) }
+
+// alive counts the QPs that existed during a span, and gives the one if there was only one.
+func (s *qpSet) alive(span stall.Span) (count int, only *stall.QP) {
+	born := sort.Search(len(s.qps), func(i int) bool { return birth(s.qps[i]) > span.End })
+	dead, _ := slices.BinarySearch(s.deaths, span.Start)
+	if born-dead == 1 {
+		return 1, s.survivors[born-1]
+	}
+	return max(born-dead, 0), nil
+}
+
 func (a *analysis) qpSetOf(host *merge.Host, s *stall.Stall) *qpSet {
 	var cqs []place
 	for _, cq := range s.CQs {
 		cqs = append(cqs, cq.CQ)
 	}
-	set := a.qpSetAt(host, cqs, s.Span)
-	if len(set.qps) == 0 && s.Verb.OnChannel() {
+	set := a.qpSetAt(host, cqs...)
+	if count, _ := set.alive(s.Span); count == 0 && s.Verb.OnChannel() {
 		// Where the CQs could not be decoded, any QP of the process may be the one.
-		return a.qpSetAt(host, []place{processKey{host, s.PID}}, s.Span)
+		return a.qpSetAt(host, processKey{host, s.PID})
 	}
 	return set
 }
 
-func (a *analysis) qpSetAt(host *merge.Host, places []place, span stall.Span) *qpSet {
+func (a *analysis) qpSetAt(host *merge.Host, places ...place) *qpSet {
 	if len(places) == 0 {
 		return &qpSet{}
 	}
-	set := a.latestSets[places[0]]
-	if set != nil && set.starts.Touches(instantSpan(span.Start)) && set.ends.Touches(instantSpan(span.End)) && slices.Equal(set.places, places) {
+	key := setKey{places[0], len(places)}
+	if set := a.sets[key]; set != nil && slices.Equal(set.places, places) {
 		return set
 	}
-	always := stall.Span{Start: math.MinInt64, End: math.MaxInt64}
-	set = &qpSet{places: places, starts: always, ends: always, byQPN: map[int64][]*stall.QP{}, byCQ: map[*stall.CQ][]*stall.QP{}}
+	set := &qpSet{places: places, byQPN: map[int64][]*stall.QP{}}
 	for _, at := range places {
-		cq, isCQ := at.(*stall.CQ)
 		members := a.undecoded[at]
-		if isCQ {
+		if cq, isCQ := at.(*stall.CQ); isCQ {
 			members = cq.QPs
 		}
 		for _, qp := range members {
-			// A QP with two CQs on the channel is taken with its send CQ.
-			if (qp.Send == cq || !slices.Contains(places, place(qp.Send))) && set.admits(qp, span) {
+			// A QP may have two CQs on the channel.
+			if !slices.Contains(set.byQPN[qp.QPN], qp) {
 				a.include(set, merge.End{Host: host, QP: qp})
 			}
 		}
 	}
-	a.latestSets[places[0]] = set
+	slices.Sort(set.deaths)
+	slices.SortStableFunc(set.qps, func(x, y *stall.QP) int { return cmp.Compare(birth(x), birth(y)) })
+	for i, qp := range set.qps {
+		if i > 0 && death(set.survivors[i-1]) > death(qp) {
+			qp = set.survivors[i-1]
+		}
+		set.survivors = append(set.survivors, qp)
+	}
+	a.sets[key] = set
 	return set
-}
-
-// admits reports whether a QP was alive during a span, and narrows the set to the spans that would get the same answer.
-func (s *qpSet) admits(qp *stall.QP, span stall.Span) bool {
-	switch {
-	case qp.Existing == 0 && qp.Created > span.End:
-		s.ends.End = min(s.ends.End, qp.Created-1)
-		return false
-	case qp.Destroyed != 0 && qp.Destroyed < span.Start:
-		s.starts.Start = max(s.starts.Start, qp.Destroyed+1)
-		return false
-	}
-	if qp.Existing == 0 {
-		s.ends.Start = max(s.ends.Start, qp.Created)
-	}
-	if qp.Destroyed != 0 {
-		s.starts.End = min(s.starts.End, qp.Destroyed)
-	}
-	return true
 }
 
 func (a *analysis) include(s *qpSet, end merge.End) {
 	qp := end.QP
-	s.qps, s.byQPN[qp.QPN], s.byCQ[qp.Send] = append(s.qps, qp), append(s.byQPN[qp.QPN], qp), append(s.byCQ[qp.Send], qp)
-	if qp.Recv != qp.Send {
-		s.byCQ[qp.Recv] = append(s.byCQ[qp.Recv], qp)
-	}
+	s.qps, s.deaths, s.byQPN[qp.QPN] = append(s.qps, qp), append(s.deaths, death(qp)), append(s.byQPN[qp.QPN], qp)
 	if peer, traced := a.job.Peer(qp); len(qp.Episodes)+len(qp.Refusals) > 0 || traced && len(peer.QP.Refusals) > 0 {
 		s.probed = append(s.probed, qp)
 	}

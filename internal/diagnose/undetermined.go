@@ -51,7 +51,7 @@ func (w *wait) blindSpot() (reason, advice string) {
 	if !event.Sees(w.host.Meta.Probes, event.SeesScheduler) && w.Delivery == nil && w.Verb != 0 {
 		return "The scheduler's probes were not attached.", runDoctor
 	}
-	if len(w.qps) == 0 {
+	if count, _ := w.alive(w.Span); count == 0 {
 		return "No QP that completes into the thread's channel was seen.", recordBothEnds
 	}
 	for _, qp := range w.countedQPs(w.countedPorts) {

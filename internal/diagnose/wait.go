@@ -75,23 +75,24 @@ func (a *analysis) newWait(host *merge.Host, s *stall.Stall) *wait {
 		}
 	}
 	if w.subject == nil {
-		w.subject = w.findSubject()
+		w.subject = a.findSubject(w)
 	}
 	return w
 }
 
-func (w *wait) findSubject() *stall.QP {
-	candidates := w.qps
+func (a *analysis) findSubject(w *wait) *stall.QP {
+	set := w.qpSet
 	switch {
 	case w.completion != nil:
-		candidates = w.byQPN[w.completion.QPN]
+		if named := filter(w.byQPN[w.completion.QPN], w.coexists); len(named) == 1 {
+			return named[0]
+		}
+		return nil
 	case w.Delivery != nil:
-		candidates = w.byCQ[w.Delivery.From]
+		set = a.qpSetAt(w.host, w.Delivery.From)
 	}
-	if len(candidates) == 1 {
-		return candidates[0]
-	}
-	return nil
+	_, only := set.alive(w.Span)
+	return only
 }
 
 func filter[T any](items []T, keep func(T) bool) []T {
@@ -103,6 +104,8 @@ func filter[T any](items []T, keep func(T) bool) []T {
 	}
 	return kept
 }
+
+func (w *wait) coexists(qp *stall.QP) bool { return qp.AliveDuring(w.Span) }
 
 func (w *wait) awaits(cq *stall.CQ) bool {
 	return slices.ContainsFunc(w.CQs, func(awaited stall.AwaitedCQ) bool { return awaited.CQ == cq })

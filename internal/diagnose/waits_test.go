@@ -110,6 +110,11 @@ func TestPeerLate(t *testing.T) {
 			"client peer-late likely ongoing", "longer than shown|not excluded: whatever happened before"},
 		{"given up only to exit", ends{client.Does("110ms waiting age_ns=10ms", "900ms wait duration_ns=800ms flags=2", "910ms exit")},
 			"client peer-late likely ongoing", ""},
+		{"the one QP of its time", ends{client.Does("50ms qp_destroy", "60ms qp qpn=30 type=RC", "61ms qp_attr qpn=30 dest_qpn=31", sleeps(100, 756),
+			"800ms qp qpn=40 type=RC")}, "client peer-late likely", "the peer (QP 31) had not"},
+		{"several QPs", ends{client.Does("60ms qp qpn=30 type=RC", sleeps(100, 756))}, "client peer-late likely", "the peer had not"},
+		{"CQs that could not be decoded", ends{client.Does("3us qp type=RC send_cq=0 recv_cq=0", hangs(100, 756))},
+			"client peer-late likely ongoing", "the peer (QP 18"},
 		{"a thread that serves a CQ", ends{client.Does(sleeps(100, 756), sendsLate, "755900us completion opcode=send")},
 			"client peer-late likely", "had nothing in flight"},
 	})
