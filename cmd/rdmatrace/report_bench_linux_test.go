@@ -1,6 +1,9 @@
 package main
 
 import (
+	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -9,14 +12,32 @@ import (
 	"github.com/rdmatrace/rdmatrace/internal/tracetest"
 )
 
+// BenchmarkReport runs report on one trace, with a stall in every 70,000 events. Its rate is per second of
+// CPU time. The peak is the process's, and so includes the making of the trace.
+func BenchmarkReport(b *testing.B) {
+	for _, millions := range []int{10, 100} {
+		b.Run(fmt.Sprintf("%dM", millions), func(b *testing.B) {
+			file, err := os.Create(filepath.Join(b.TempDir(), "large.rdt"))
+			if err != nil {
+				b.Fatal(err)
+			}
+			defer file.Close()
+			tracetest.PingPong{Host: 1, Peer: 2, Events: millions * 1e6, StallEvery: 10_000}.Write(b, file)
+			b.ReportMetric(float64(millions*1e6)/measureReport(b, file.Name()).Seconds(), "events/s")
+		})
+	}
+}
+
 // BenchmarkMerge runs report on 256 traces of 400,000 events. Run it alone: the peak is the process's.
-func BenchmarkMerge(b *testing.B) {
-	folder := tracetest.Job(b, 256, 400_000)
+func BenchmarkMerge(b *testing.B) { measureReport(b, tracetest.Job(b, 256, 400_000)) }
+
+// measureReport gives the CPU time of one report.
+func measureReport(b *testing.B, path string) time.Duration {
 	before, _ := resourcesUsed(b)
 	for b.Loop() {
 		var output strings.Builder
 		root := newRootCommand()
-		root.SetArgs([]string{"report", folder})
+		root.SetArgs([]string{"report", path})
 		root.SetOut(&output)
 		status := execute(root)
 		if text := output.String(); status != 0 || !strings.Contains(text, "receiver not ready (confirmed)") || strings.Contains(text, "match no QP") {
@@ -24,8 +45,10 @@ func BenchmarkMerge(b *testing.B) {
 		}
 	}
 	after, peakKiB := resourcesUsed(b)
-	b.ReportMetric((after-before).Seconds()/float64(b.N), "cpu-s/op")
+	cpu := (after - before) / time.Duration(b.N)
+	b.ReportMetric(cpu.Seconds(), "cpu-s/op")
 	b.ReportMetric(float64(peakKiB)/1024, "peak-MiB")
+	return cpu
 }
 
 func resourcesUsed(b *testing.B) (cpu time.Duration, peakKiB int64) {

@@ -19,6 +19,7 @@ func (s *Summarizer) Forget(time int64) {
 	summary.Losses = slices.DeleteFunc(summary.Losses, func(l Loss) bool { return l.End < time })
 	summary.QPs = slices.DeleteFunc(summary.QPs, gone)
 	maps.DeleteFunc(summary.Processes, func(_ int64, p *Process) bool { return p.Exited != 0 && p.Exited < time })
+	clear(s.stacks)
 	s.forgetSamples(time)
 	s.forgetConnections(time)
 	for _, cq := range s.cqs {

@@ -71,6 +71,7 @@ type Summarizer struct {
 	qps       map[qpKey]*QP
 	ports     map[portKey]*Port
 	stages    map[stageKey]*stageSet
+	stacks    map[string][]event.Frame
 	// unposted holds the refusals that no receive has been posted for yet.
 	unposted []*Refusal
 	sampling sampling
@@ -99,6 +100,7 @@ func NewSummarizer(meta event.Meta, opts Options) *Summarizer {
 		qps:       map[qpKey]*QP{},
 		ports:     map[portKey]*Port{},
 		stages:    map[stageKey]*stageSet{},
+		stacks:    map[string][]event.Frame{},
 	}
 }
 

@@ -251,8 +251,7 @@ func (s *Summarizer) addEvidence(e *trace.Event) {
 		}
 	case event.KindStack:
 		if w := s.stallAt(event.As[event.Stack](e).TID, e.Time); w != nil {
-			// A stack that does not parse leaves the stall without one, which is all that can be done.
-			_ = json.Unmarshal([]byte(e.Text), &w.Stack)
+			w.Stack = s.parseStack(e.Text)
 		}
 	case event.KindUnacked:
 		unacked := *event.As[event.Unacked](e)
@@ -260,6 +259,17 @@ func (s *Summarizer) addEvidence(e *trace.Event) {
 			w.Unacked = &unacked
 		}
 	}
+}
+
+// parseStack gives the stalls of one call site the same frames, which are most of a stall's size.
+func (s *Summarizer) parseStack(text string) []event.Frame {
+	frames, known := s.stacks[text]
+	if !known {
+		// A stack that does not parse leaves the stall without one, which is all that can be done.
+		_ = json.Unmarshal([]byte(text), &frames)
+		s.stacks[text] = frames
+	}
+	return frames
 }
 
 // stallAt finds a thread's stall for evidence that may have been written late: symbols take time to read.
