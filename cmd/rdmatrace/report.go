@@ -64,6 +64,9 @@ func (f *reportFlags) report(cmd *cobra.Command, paths []string) error {
 	if cmd.Flags().Changed("html") && (f.html == "" || f.html == "-") {
 		return usageErrorf("--html needs the name of a file, such as stalls.html")
 	}
+	if slices.ContainsFunc(paths, func(input string) bool { return sameFile(f.html, input) }) {
+		return usageErrorf("%s is also an input: name another file with --html", f.html)
+	}
 	report, err := loadReport(cmd, paths, f.stall)
 	if err != nil {
 		return err

@@ -37,7 +37,7 @@ function listenToTheBrowser() {
   const setPrinting = (/** @type {boolean} */ printing) => {
     root.classList.toggle('printing', printing);
     showFacts();
-    if (printing) unfolded = [...document.querySelectorAll('#verdict details:not([open])')];
+    if (printing) unfolded = [...document.querySelectorAll(':is(#verdict > .story details, #verdict > .quiet):not([open])')];
     for (const details of unfolded) details.toggleAttribute('open', printing);
     drawAll();
   };
