@@ -20,7 +20,7 @@ func (a *analysis) episodeWait(w *wait, cause Cause, sendersOnly bool) explanati
 	for _, qp := range w.probed {
 		for _, episode := range touching(qp.Episodes, w.Span, episodeSpan) {
 			mine := w.awaitsSendsOf(qp) || !sendersOnly && a.reported[episode] == 0
-			if !mine || episode.RNR != (cause == RNRRetry) {
+			if !mine || episode.RNR != (cause == RNRRetry) || w.endedDespite(episode.Span) {
 				continue
 			}
 			episodes, spans = append(episodes, episode), append(spans, episode.Span)
@@ -38,6 +38,11 @@ func (a *analysis) episodeWait(w *wait, cause Cause, sendersOnly bool) explanati
 		a.blameEpisode(f, w.host, longest)
 	}
 	return claim
+}
+
+// endedDespite recognises a wait that other work ended while a much longer retry went on: it was not for that.
+func (w *wait) endedDespite(retry stall.Span) bool {
+	return w.Delivery != nil && w.Delivery.Time < retry.End-int64(stepSlack) && 2*w.Overlap(retry) < retry.Duration()
 }
 
 func (a *analysis) blameEpisode(f *Finding, host *merge.Host, episode *stall.Episode) {

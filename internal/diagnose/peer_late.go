@@ -2,6 +2,7 @@ package diagnose
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/rdmatrace/rdmatrace/internal/event"
@@ -69,6 +70,12 @@ func (a *analysis) blamePeer(w *wait, f *Finding) {
 
 // noteOwnRetries says how far this end's sends are cleared.
 func (w *wait) noteOwnRetries(f *Finding) {
+	for _, qp := range w.probed {
+		if slices.ContainsFunc(touching(qp.Episodes, w.Span, episodeSpan), func(e *stall.Episode) bool { return w.endedDespite(e.Span) }) {
+			f.addEvidence("%s was retrying meanwhile, but other work ended the wait long before that was over.", nameQP(qp))
+			return
+		}
+	}
 	counted := w.countedQPs(w.countedPorts)
 	if w.nearSteps() {
 		counted = filter(w.countedQPs(w.counted), w.coexists)

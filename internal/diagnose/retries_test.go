@@ -91,6 +91,8 @@ func TestRetransmit(t *testing.T) {
 			757ms  transport step=rnr-nak-received psn=1000 backoff_ns=655360us
 			1413ms transport step=rnr-nak-received psn=1000 backoff_ns=655360us
 			2069ms transport step=recovered psn=1000`)}, "client rnr-retry confirmed", "3 RNR NAKs"},
+		{"the reply comes while the ACK is missing", ends{client.Does(sleeps(101, 120), "119900us completion opcode=receive", sleeps(121, 2250), timesOut)},
+			"client peer-late likely; client retransmit confirmed", "!ruled out: rnr-retry and retransmit"},
 		{"a peer that sleeps as long", ends{client.Does(sleeps(100, 2250))}, "client peer-late likely", ""},
 		{"a gap that is mended at once", ends{client.Does(sleeps(100, 2250), `
 			101ms transport step=seq-nak-received psn=1000 sent_age_ns=30us

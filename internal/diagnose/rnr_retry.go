@@ -41,7 +41,7 @@ func (a *analysis) refusedWait(w *wait) explanation {
 		}
 		span := onClockOf(refuser.Host, w.host, w.Span)
 		for _, refusal := range touching(refuser.QP.Refusals, span, refusalSpan) {
-			if share := span.Overlap(refusal.Span); share > best.share {
+			if share := span.Overlap(refusal.Span); share > best.share && !w.endedDespite(onClockOf(w.host, refuser.Host, refusal.Span)) {
 				best = explanation{cause: RNRRetry, share: share, write: func(f *Finding) {
 					f.QP = qp
 					a.blameRefusal(f, refuser, refusal)
