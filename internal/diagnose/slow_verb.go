@@ -32,14 +32,14 @@ func (a *analysis) explainVerb(w *wait) {
 		took = "has so far taken"
 	}
 	f.Advice = "Keep control verbs off threads that must stay responsive, and reuse objects rather than create and destroy them."
-	switch {
-	case w.Verb == event.VerbRegMR || w.Verb == event.VerbDeregMR:
+	switch w.Verb {
+	case event.VerbRegMR, event.VerbDeregMR:
 		f.Advice = "Registration faults in and pins every page. Register once and reuse the region, back it with huge pages, " +
 			"or use on-demand paging."
 		if w.Size > 0 {
 			subject = " of " + units.Bytes(w.Size)
 		}
-	case w.Verb == event.VerbModifyQP:
+	case event.VerbModifyQP:
 		if w.Size > 0 {
 			subject = fmt.Sprintf(" on QP %d", w.Size)
 		}

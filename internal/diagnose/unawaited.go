@@ -26,6 +26,9 @@ func (a *analysis) findUnawaitedSteps(host *merge.Host) {
 				continue
 			}
 			suspects := filter(qpsBehind(host, port, step), func(qp *stall.QP) bool { return !a.accountsFor(merge.End{Host: host, QP: qp}, step) })
+			if len(suspects) > 0 && a.othersOnPort(merge.End{Host: host, QP: suspects[0]}, step) != 0 {
+				suspects = filter(suspects, func(qp *stall.QP) bool { return !a.sleptThrough(merge.End{Host: host, QP: qp}, step) })
+			}
 			if len(suspects) == 0 {
 				continue
 			}
@@ -105,15 +108,16 @@ func (a *analysis) accountsFor(end merge.End, step *stall.CounterStep) bool {
 	case counters.NoReceivePosted:
 		// The sender's counter tells the same story, and better.
 		_, traced := a.job.Peer(end.QP)
-		if traced || len(stepsOf(end, step.Span, counters.RNRReceived)) > 0 {
-			return true
-		}
+		return traced || len(stepsOf(end, step.Span, counters.RNRReceived)) > 0
 	case counters.ACKTimeout:
-		if a.isOtherRetry(end, step) {
-			return true
-		}
+		return a.isOtherRetry(end, step)
 	}
-	// A thread was waiting on this QP throughout, and the step was weighed as the cause of that.
+	return false
+}
+
+// sleptThrough reports whether a thread waited on a QP throughout a step that did not fit its wait.
+// On a shared port that makes another QP the better suspect.
+func (a *analysis) sleptThrough(end merge.End, step *stall.CounterStep) bool {
 	return slices.ContainsFunc(a.waitsOn(end, step.Span), func(w *wait) bool {
 		return w.awaitsSendsOf(end.QP) && w.Start <= step.Start && w.End >= step.End
 	})
@@ -169,7 +173,7 @@ func (a *analysis) reportRun(run *stepRun) {
 	f.Ongoing = len(run.retries) > 1 && run.end.QP.Destroyed == 0 &&
 		time.Duration(host.End-last.step.End) < last.costs.Duration()+last.step.Duration()
 	a.blameSteps(f, run.end, run.retries)
-	f.addEvidence("No thread slept through it, as when a program busy-polls. The duration is an estimate, from the counter and the QP's timers.")
+	f.addEvidence("It is the cause of no wait on a channel, as when a program busy-polls. The duration is an estimate, from the counter and the QP's timers.")
 	first := run.retries[0].step
 	untraced := first.QPN == 0 && first.OtherQPs != 0 && !run.posted
 	if f.Confidence == Likely && (len(run.suspects) > 1 || untraced) {

@@ -74,6 +74,19 @@ func TestAHangIsToldAlthoughItsThreadWasJustToldOf(t *testing.T) {
 	wantLines(t, lines, "rank1", "has been waiting")
 }
 
+func TestALongHangKeepsItsCause(t *testing.T) {
+	client, _ := tracetest.Connect("mlx5")
+	client = client.Does("110ms waiting age_ns=10ms")
+	for at := 200; at < 60_000; at += 655 {
+		client = client.Does(tracetest.Counts(at, "rnr_nak_retry_err"), "+1us sample")
+	}
+	for _, l := range watch(t, time.Minute, client)[1:] {
+		if !strings.Contains(l.text, "rnr-retry") {
+			t.Errorf("got %v", l)
+		}
+	}
+}
+
 func TestAnIdleServerIsToldOfLessAndLess(t *testing.T) {
 	idle := process(1)
 	for second := range 300 {

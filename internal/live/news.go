@@ -24,8 +24,8 @@ const (
 // news decides which findings are worth a line.
 type news struct {
 	topics map[topic]*told
-	// considered holds the findings of the last analysis that have been told or counted.
-	considered map[sighting]bool
+	// considered holds the findings of the last analysis that have been told or counted, and under which cause.
+	considered map[sighting]diagnose.Cause
 	// Faults have an allowance of their own, so that idle threads cannot crowd them out.
 	faults, others allowance
 	// next is when the silence ends that keeps an unfinished wait untold, or 0.
@@ -40,11 +40,8 @@ type topic struct {
 	cause diagnose.Cause
 }
 
-// sighting is a finding with one cause. A hang that gets a cause is news again.
-type sighting struct {
-	tid, start int64
-	cause      diagnose.Cause
-}
+// sighting tells a finding from the others in each analysis.
+type sighting struct{ tid, start int64 }
 
 // told is what has been said on a topic.
 type told struct {
@@ -82,13 +79,14 @@ func (n *news) due(now int64) bool { return n.next != 0 && now >= n.next }
 
 func (n *news) tell(findings []*diagnose.Finding, now int64) (lines []string) {
 	before := n.considered
-	n.next, n.considered = 0, map[sighting]bool{}
+	n.next, n.considered = 0, map[sighting]diagnose.Cause{}
 	for _, f := range findings {
-		seen := sighting{f.TID, f.Start, topicCause(f)}
-		// An old finding can change its cause only because its evidence is being forgotten.
-		if before[seen] || !f.Ongoing && f.End() < n.toldUpTo-memory/2 {
-			n.considered[seen] = true
-		} else if line, isNews := n.consider(f, seen, now); isNews {
+		seen, cause := sighting{f.TID, f.Start}, topicCause(f)
+		// A hang that gets a cause is news again. A finding loses or changes its cause as its evidence is forgotten.
+		was, known := before[seen]
+		if known && (cause == was || cause == diagnose.PeerLate) || !f.Ongoing && f.End() < n.toldUpTo-memory/2 {
+			n.considered[seen] = was
+		} else if line, isNews := n.consider(f, cause, now); isNews {
 			lines = append(lines, line)
 		}
 	}
@@ -104,12 +102,12 @@ func topicCause(f *diagnose.Finding) diagnose.Cause {
 	return f.Cause
 }
 
-func (n *news) consider(f *diagnose.Finding, seen sighting, now int64) (string, bool) {
+func (n *news) consider(f *diagnose.Finding, cause diagnose.Cause, now int64) (string, bool) {
 	room := &n.faults
-	if seen.cause == diagnose.PeerLate {
+	if cause == diagnose.PeerLate {
 		room = &n.others
 	}
-	t := n.topicOf(f, seen.cause)
+	t := n.topicOf(f, cause)
 	t.heard = now
 	if now < t.until && f.Ongoing {
 		// If it outlasts the silence, it is a hang that the user must hear of.
@@ -118,7 +116,7 @@ func (n *news) consider(f *diagnose.Finding, seen sighting, now int64) (string, 
 		}
 		return "", false
 	}
-	n.considered[seen] = true
+	n.considered[sighting{f.TID, f.Start}] = cause
 	if now < t.until {
 		t.unsaid++
 		return "", false
