@@ -8,6 +8,9 @@ import (
 	"github.com/rdmatrace/rdmatrace/internal/event"
 )
 
+// seenText names no process, so that a report says it once for a whole job.
+const seenText = "Posts and arming through libibverbs were recorded."
+
 // cover attaches what a process lacks. If it could have made calls since unusedAt that went
 // unseen, the trace gets both ends of that blind interval.
 func (p *Prober) cover(owner *process, unusedAt int64) {
@@ -25,12 +28,12 @@ func (p *Prober) cover(owner *process, unusedAt int64) {
 	unusedAt = max(unusedAt, owner.seenSince+1)
 	if owner.seen && since > unusedAt {
 		owner.seen = false
-		p.note(unusedAt, event.TopicCallsUnseen, owner.pid, "Process %d has a provider of its own, so its "+
-			"first posts and arming were not seen, until probes were attached to that.", owner.pid)
+		p.note(unusedAt, event.TopicCallsUnseen, owner.pid, "The first posts and arming of a process "+
+			"with a provider of its own, as in a container, until probes were attached to that.")
 	}
 	if !owner.seen {
 		owner.seen, owner.seenSince = true, max(since, unusedAt)
-		p.note(owner.seenSince, event.TopicCallsSeen, owner.pid, "Posts and arming of process %d were recorded once its probes were attached.", owner.pid)
+		p.note(owner.seenSince, event.TopicCallsSeen, owner.pid, seenText)
 	}
 }
 
@@ -71,11 +74,16 @@ func (p *Prober) enforceLimit() {
 			p.startNarrowing(int64(state.ShutAt))
 			return
 		}
-		g.limited = true
-		p.probes.detach(func(key probeKey) bool { return key.op == g.op })
-		p.note(int64(state.ShutAt), event.TopicCallsUnseen, 0, "The rate limit detached the probe on %s, "+
-			"which was called more than %d times in a second. Raise --calls-limit to keep it.", g.op, p.probes.limit)
+		p.retire(g, int64(state.ShutAt), "The rate limit detached the probe on %s, which was called more than %d "+
+			"times in a second. Raise --calls-limit to keep it.", g.op, p.probes.limit)
 	}
+}
+
+// retire detaches one kind of probe for good, and says why.
+func (p *Prober) retire(g *gate, time int64, format string, args ...any) {
+	g.limited = true
+	p.probes.detach(func(key probeKey) bool { return key.op == g.op })
+	p.note(time, event.TopicCallsUnseen, 0, format, args...)
 }
 
 func (p *Prober) startNarrowing(shutAt int64) {

@@ -83,7 +83,7 @@ func (p *Prober) Begin() error {
 	start := now()
 	p.drainedAt, p.windowStart = start, start
 	if p.unscouted == nil {
-		p.note(start, event.TopicCallsSeen, 0, "Posts and arming through libibverbs were recorded.")
+		p.note(start, event.TopicCallsSeen, 0, seenText)
 	} else {
 		p.note(start, event.TopicCallsUnseen, 0,
 			"Posts and arming are seen only from a moment after a process creates its queues: %v.", p.unscouted)

@@ -29,7 +29,7 @@ type gate struct {
 	op      event.Op
 	program *ebpf.Program
 	shared  *ebpf.Variable
-	// limited is true once the rate limit has detached this kind's probes for good.
+	// limited is true once this kind's probes have been detached for good.
 	limited bool
 }
 

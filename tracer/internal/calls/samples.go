@@ -25,6 +25,8 @@ type tally struct {
 	owner            *process
 	samples, polling int64
 	waits            map[*object]int64
+	// doubtful waits may be the doing of the probe on ibv_wr_complete, which lengthens the locked section.
+	doubtful int64
 }
 
 func (p *Prober) handleSample(sample *bpfSample) {
@@ -47,8 +49,11 @@ func (p *Prober) handleSample(sample *bpfSample) {
 	}
 	time := int64(sample.Head.Time)
 	qp := owner.qpAround(sample.Arg1, time)
-	// The probe on ibv_wr_complete lengthens the locked section, so those waits may be of its making.
-	if qp != nil && (!qp.usesWR || !p.probes.underLock.at(time)) {
+	switch {
+	case qp == nil:
+	case qp.usesWR && p.probes.underLock.at(time):
+		thread.doubtful++
+	default:
 		thread.waits[qp]++
 	}
 }
@@ -89,12 +94,27 @@ func (p *process) qpAround(lock uint64, time int64) *object {
 }
 
 func (p *Prober) closeWindow(end int64) {
+	if g := p.probes.gate(event.OpWRComplete); !g.limited && p.threadsQueueBehindProbe() {
+		p.retire(g, end, "The probe on %s was detached, because threads queued for the lock under which it fires.", g.op)
+	}
 	if owner := p.processWithUnknownPosters(); owner != nil && end >= owner.nextGlimpse {
 		p.probes.glimpse(owner)
 		owner.nextGlimpse = end + int64(owner.glimpsePause)
 		owner.glimpsePause = min(2*owner.glimpsePause+time.Second, maxGlimpsePause)
 	}
 	p.emitSamples(end)
+}
+
+// threadsQueueBehindProbe reports waits that would be contention, were the probe not among the suspects.
+func (p *Prober) threadsQueueBehindProbe() bool {
+	const minSamples, minPercent = 10, 10
+	var waiting, all int64
+	for _, thread := range p.tallies {
+		if thread.doubtful > 0 {
+			waiting, all = waiting+thread.doubtful, all+thread.samples
+		}
+	}
+	return waiting >= minSamples && 100*waiting >= minPercent*all
 }
 
 // processWithUnknownPosters finds one whose threads wait for a QP that they were not seen to share.

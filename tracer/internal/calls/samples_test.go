@@ -81,6 +81,21 @@ func TestWhichSamplesAreLockWaits(t *testing.T) {
 	}
 }
 
+func TestTheProbeUnderTheLockGoesWhenThreadsQueue(t *testing.T) {
+	for _, c := range []struct {
+		samples, doubtful int64
+		want              bool
+	}{{500, 150, true}, {500, 20, false}, {8, 8, false}} {
+		var events []trace.Event
+		p := offline(&events)
+		p.tallies[testTID] = &tally{owner: p.processes[testPID], samples: c.samples, doubtful: c.doubtful}
+		p.closeWindow(1e9)
+		if gone, noted := p.probes.gate(event.OpWRComplete).limited, events[0].Kind == event.KindNote; gone != c.want || noted != c.want {
+			t.Errorf("%d waits in %d samples: detached %t, noted %t", c.doubtful, c.samples, gone, noted)
+		}
+	}
+}
+
 func TestACallGoesToTheObjectThatHadTheAddressThen(t *testing.T) {
 	var events []trace.Event
 	p := offline(&events)
