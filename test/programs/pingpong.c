@@ -51,9 +51,20 @@ static void finish(struct endpoint *end)
 	close_endpoint(end);
 }
 
+/* By now each end has armed its CQ, and the server has posted one receive. */
+static void await_start_file(void)
+{
+	if (!start_file)
+		return;
+	fact("connected", 1);
+	while (access(start_file, F_OK))
+		sleep_ms(10);
+}
+
 static void ask_with_pauses(struct endpoint *end, int rounds)
 {
 	meet(end->link);
+	await_start_file();
 	for (int i = 0; i < rounds; i++) {
 		if (pause_ms)
 			sleep_ms(pause_ms);
@@ -72,10 +83,8 @@ static void client(int link)
 	link_write(link, &plan, sizeof(plan));
 	struct endpoint *end = use_cm ? cm_connect(link, settings, local_address(link)) :
 					connect_endpoint(link, settings);
-
-	while (start_file && access(start_file, F_OK))
-		sleep_ms(10);
 	int64_t start = now_ns();
+
 	ask_with_pauses(end, rounds_before_late());
 	if (plan.late_waits) {
 		expect_stall(ask_early(end));

@@ -1,0 +1,91 @@
+package test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/rdmatrace/rdmatrace/internal/event"
+)
+
+func init() {
+	onGuest("stock-programs", only61, func(t *testing.T, g *guest) { recordStockPrograms(t, g, "") })
+	onGuest("stock-programs-calls", only61, testStockProgramsWithCalls)
+}
+
+// stockProgram is a server and a client from a distribution's package.
+type stockProgram struct {
+	server, client string
+	// ready is a command that returns once the server listens.
+	ready string
+	// done is in the client's output after a whole run.
+	done string
+	// endless servers have to be killed.
+	endless bool
+}
+
+const (
+	awaitDefaultPort = "await_tcp 18515"
+	awaitCMListener  = `await sh -c 'rdma resource show cm_id | grep -q LISTEN'`
+)
+
+// symmetric is a program whose client is its server with an address added.
+func symmetric(command, ready, done string) stockProgram {
+	return stockProgram{server: command, client: command + " $IP", ready: ready, done: done}
+}
+
+var stockPrograms = []stockProgram{
+	symmetric("ib_send_lat -d rxe0 -x 1 -F -n 20", awaitDefaultPort, "t_typical"),
+	symmetric("ib_send_lat -d rxe0 -x 1 -F -n 20 -e", awaitDefaultPort, "t_typical"),
+	symmetric("ib_send_lat -d rxe0 -x 1 -F -n 20 -R", awaitCMListener, "t_typical"),
+	symmetric("ib_write_bw -d rxe0 -x 1 -F -n 20 -s 4096", awaitDefaultPort, "BW average"),
+	symmetric("ibv_rc_pingpong -d rxe0 -g 1 -e -n 20", awaitDefaultPort, "20 iters"),
+	symmetric("ibv_srq_pingpong -d rxe0 -g 1 -e -q 4 -n 20", awaitDefaultPort, "20 iters"),
+	symmetric("ibv_ud_pingpong -d rxe0 -g 1 -e -s 512 -n 20", awaitDefaultPort, "20 iters"),
+	symmetric("fi_pingpong -p verbs -e msg -d rxe0 -I 20 -S 64", "await_tcp 47592", "usec/xfer"),
+	{server: "rping -s -a $IP -C 20", client: "rping -c -a $IP -C 20 -v", ready: awaitCMListener, done: "rdma-ping-19"},
+	{server: "qperf", client: "qperf $IP -cm1 -t 1 -to 60 rc_lat", ready: "await_tcp 19765", done: "latency", endless: true},
+	{
+		server: "ucx_perftest", client: "ucx_perftest $IP -t am_lat -x rc_verbs -d rxe0:1 -n 20 -w 5",
+		ready: "await_tcp 13337", done: "Final:",
+	},
+}
+
+// recordStockPrograms runs them all under one recorder, which takes long to start in a guest.
+func recordStockPrograms(t *testing.T, g *guest, flags string) {
+	var script strings.Builder
+	for i, p := range stockPrograms {
+		fmt.Fprintf(&script, "%s &>server%d & server=$!\n%s\n", p.server, i, p.ready)
+		fmt.Fprintf(&script, "%s &>client%d & echo $! >pid%[2]d\nwait $!\n", p.client, i)
+		if p.endless {
+			script.WriteString("kill $server\n")
+		} else {
+			script.WriteString("wait $server\n")
+		}
+	}
+	g.run(fmt.Sprintf(`
+		export -f await await_tcp
+		export UCX_IB_GID_INDEX=1
+		cat >stock.sh <<'END'
+%sEND
+		rdmatrace record %s -o t.rdt -- bash -e stock.sh 2>log`, script.String(), flags))
+	for i, p := range stockPrograms {
+		wantContains(t, g.read(fmt.Sprint("client", i)), p.done)
+	}
+	r := g.report("t.rdt")
+	r.wantComplete()
+	// Emulation makes these true at any length: UCX takes a second to register 36 MiB.
+	r.wantNoAccusation(noiseCauses...)
+}
+
+func testStockProgramsWithCalls(t *testing.T, g *guest) {
+	recordStockPrograms(t, g, "--calls")
+	log := readCallLog(t, g.path("t.rdt"))
+	log.wantSight(alwaysSeen)
+	for i, p := range stockPrograms {
+		pid := printedNumber(t, "pid="+g.read(fmt.Sprint("pid", i)), "pid")
+		if sends := log.count(pid, event.OpPostSend); sends < 20 {
+			t.Errorf("%s: %d sends were recorded, want 20 or more", p.client, sends)
+		}
+	}
+}
