@@ -45,6 +45,7 @@ type Guest struct {
 	slot       fileLock
 	controlDir string
 
+	qemuRoot   string
 	qemu       *exec.Cmd
 	qemuErrors bytes.Buffer
 	requests   io.Writer
@@ -86,11 +87,15 @@ func boot(ctx context.Context, config Config, count int) ([]*Guest, error) {
 	if err != nil {
 		return nil, err
 	}
+	qemu, err := fetchQEMU(ctx)
+	if err != nil {
+		return nil, err
+	}
 	slots, err := takeSlots(ctx, slotDir, count)
 	if err != nil {
 		return nil, err
 	}
-	guests := newGuests(config, slots)
+	guests := newGuests(config, qemu, slots)
 	if err := startAll(ctx, guests, cache, initramfs); err != nil {
 		for _, g := range guests {
 			g.Close()
@@ -100,16 +105,17 @@ func boot(ctx context.Context, config Config, count int) ([]*Guest, error) {
 	return guests, nil
 }
 
-func newGuests(config Config, slots []fileLock) []*Guest {
+func newGuests(config Config, qemuRoot string, slots []fileLock) []*Guest {
 	var guests []*Guest
 	for i, slot := range slots {
 		guests = append(guests, &Guest{
-			config: config,
-			number: i + 1,
-			slot:   slot,
-			ready:  make(chan struct{}),
-			exited: make(chan struct{}),
-			jobs:   map[int]*job{},
+			config:   config,
+			qemuRoot: qemuRoot,
+			number:   i + 1,
+			slot:     slot,
+			ready:    make(chan struct{}),
+			exited:   make(chan struct{}),
+			jobs:     map[int]*job{},
 		})
 	}
 	if len(guests) == 2 {
@@ -159,7 +165,7 @@ func (g *Guest) writeControlFiles(cache kernelCache) (err error) {
 }
 
 func (g *Guest) start(cache kernelCache, initramfs string) (err error) {
-	qemu := exec.Command("qemu-system-x86_64", g.qemuArguments(cache, initramfs)...)
+	qemu := exec.Command(filepath.Join(g.qemuRoot, "usr/bin/qemu-system-x86_64"), g.qemuArguments(cache, initramfs)...)
 	qemu.Stderr = &g.qemuErrors
 	if g.requests, err = qemu.StdinPipe(); err != nil {
 		return err

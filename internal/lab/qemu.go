@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
@@ -20,7 +21,8 @@ func (g *Guest) qemuArguments(cache kernelCache, initramfs string) []string {
 	return slices.Concat(
 		[]string{
 			"-nodefaults", "-no-reboot", "-display", "none", "-m", "3G",
-			"-kernel", cache.path("vmlinuz"), "-initrd", initramfs, "-append", kernelCommandLine,
+			"-L", filepath.Join(g.qemuRoot, "usr/share/qemu"), "-L", filepath.Join(g.qemuRoot, "usr/share/seabios"),
+			"-kernel", cache.path("vmlinuz"), "-initrd", initramfs, "-append", commandLine(g.config),
 			"-serial", "file:" + g.consolePath(),
 			"-chardev", "stdio,id=agent,signal=off",
 			"-device", "virtio-serial-pci", "-device", "virtserialport,chardev=agent",
@@ -33,6 +35,17 @@ func (g *Guest) qemuArguments(cache kernelCache, initramfs string) []string {
 	)
 }
 
+func commandLine(config Config) string {
+	if config.Kernel == Linux61 && !config.InstructionClock {
+		// Room for more CPUs makes the recorder use several rings, as on a large host.
+		return kernelCommandLine + " possible_cpus=8"
+	}
+	return kernelCommandLine
+}
+
+// Emulation is much faster without byte-wise string copies and five-level page tables.
+const emulatedCPU = "max,erms=off,fsrm=off,la57=off"
+
 func cpuArguments(config Config) []string {
 	switch {
 	case config.InstructionClock:
@@ -40,7 +53,7 @@ func cpuArguments(config Config) []string {
 	case os.Getenv(kvmVariable) == "1":
 		return []string{"-accel", "kvm", "-cpu", "host", "-smp", "2"}
 	default:
-		return []string{"-accel", "tcg", "-cpu", "max", "-smp", "2"}
+		return []string{"-accel", "tcg", "-cpu", emulatedCPU, "-smp", "2"}
 	}
 }
 
