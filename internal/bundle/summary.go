@@ -19,6 +19,7 @@ import (
 const (
 	summaryWidth  = 78
 	summaryGroups = 3
+	summaryOthers = 5
 	summarySteps  = 12
 	summaryHosts  = 6
 )
@@ -44,11 +45,11 @@ func writeSummary(w io.Writer, report *diagnose.Report) error {
 	for i, group := range report.Groups {
 		if i == 0 || i < summaryGroups && matters(group, report.Groups[0]) {
 			s.group(report, group)
-		} else {
+		} else if !group.Consequence {
 			others = append(others, group.Headline+".")
 		}
 	}
-	s.section("Also found (see report.txt)", others...)
+	s.section("Also found (report.txt has all)", others[:min(len(others), summaryOthers)]...)
 	s.section("Retry and error counters that moved", byHost(hosts, movedCounters)...)
 	s.section("Limits of this recording", limits(report, hosts)...)
 	// A command must stay on one line to be run.

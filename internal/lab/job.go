@@ -127,9 +127,10 @@ func (g *Guest) kill(j *job) error {
 		case <-g.exited:
 			return g.exitError()
 		case <-deadline:
+			cpus := g.quitAndLocateCPUs()
 			_ = g.qemu.Process.Kill()
 			<-g.exited
-			return fmt.Errorf("the script could not be killed, so %w", g.exitError())
+			return fmt.Errorf("the script could not be killed, so %w\n%s", g.exitError(), cpus)
 		}
 	}
 }

@@ -15,7 +15,8 @@ import (
 const kvmVariable = "RDMATRACE_LAB_KVM"
 
 // Without the two clock options every timestamp reads the slow emulated HPET.
-const kernelCommandLine = "console=ttyS0 quiet panic=-1 tsc=reliable clocksource=tsc mitigations=off"
+// nokaslr makes a frozen CPU's address the same in every boot.
+const kernelCommandLine = "console=ttyS0 quiet panic=-1 tsc=reliable clocksource=tsc mitigations=off nokaslr"
 
 func (g *Guest) qemuArguments(cache kernelCache, initramfs string) []string {
 	return slices.Concat(
@@ -24,6 +25,7 @@ func (g *Guest) qemuArguments(cache kernelCache, initramfs string) []string {
 			"-L", filepath.Join(g.qemuRoot, "usr/share/qemu"), "-L", filepath.Join(g.qemuRoot, "usr/share/seabios"),
 			"-kernel", cache.path("vmlinuz"), "-initrd", initramfs, "-append", commandLine(g.config),
 			"-serial", "file:" + g.consolePath(),
+			"-monitor", "unix:" + escapeOption(g.monitorPath()) + ",server=on,wait=off",
 			"-chardev", "stdio,id=agent,signal=off",
 			"-device", "virtio-serial-pci", "-device", "virtserialport,chardev=agent",
 		},

@@ -68,10 +68,11 @@ func (r *Redactor) host(name string) string {
 }
 
 // kernelThread matches the names that the kernel gives its own threads. A vendor needs those.
-var kernelThread = regexp.MustCompile(`^(kworker|ksoftirqd|swapper|migration|cpuhp|irq|rcu[a-z]*)/u?\d`)
+var kernelThread = regexp.MustCompile(`^((kworker|ksoftirqd|swapper|migration|cpuhp|irq|rcu[a-z]*)/u?\d|` +
+	`(rcu_preempt|rcu_sched|kswapd\d+|kcompactd\d+|khugepaged)$)`)
 
 func (r *Redactor) program(name string) string {
-	if name == "rdmatrace" || kernelThread.MatchString(name) {
+	if r.public[name] || kernelThread.MatchString(name) {
 		return name
 	}
 	return r.name(aProgram, name)
@@ -131,12 +132,20 @@ func (r *Redactor) ownCommand(args []string) []string {
 			if !ownWord.MatchString(word) && !quantity.MatchString(word) && !r.public[word] &&
 				!slices.Contains(choices, kept[len(kept)-1]) {
 				r.learnArguments([]string{kept[len(kept)-1], word})
-				word = removed
+				word = placeholder(kept[len(kept)-1])
 			}
 			kept = append(kept, word)
 		}
 	}
 	return kept
+}
+
+// placeholder leaves a command fit to be run, where it can.
+func placeholder(flag string) string {
+	if flag == "-o" || flag == "--output" {
+		return "trace.rdt"
+	}
+	return removed
 }
 
 var (

@@ -33,7 +33,7 @@ func New(job *merge.Job) (*Redactor, error) {
 		numbers: map[string]map[string]int{},
 		boots:   map[string]string{},
 		words:   map[string]string{},
-		public:  map[string]bool{"rdmatrace": true, "record": true},
+		public:  map[string]bool{"rdmatrace": true, "record": true, "client": true, "server": true},
 		texts:   map[trace.Kind]string{},
 	}
 	for _, schema := range event.Schemas() {

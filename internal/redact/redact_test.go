@@ -86,7 +86,7 @@ func TestWhatAVendorNeedsIsKept(t *testing.T) {
 
 func TestOwnCommand(t *testing.T) {
 	for command, want := range map[string]string{
-		"/opt/me/rdmatrace run pingpong --order=lockstep --iters 600 -o mine.rdt --connect 10.1.2.3:7": "rdmatrace run pingpong --order lockstep --iters 600 -o [removed] --connect [removed]",
+		"/opt/me/rdmatrace run pingpong --order=lockstep --iters 600 -o mine.rdt --connect 10.1.2.3:7": "rdmatrace run pingpong --order lockstep --iters 600 -o trace.rdt --connect [removed]",
 		"rdmatrace record --calls ./app --secret-flag":                                                 "rdmatrace record [removed]",
 	} {
 		if got := strings.Join(learnt(t).ownCommand(strings.Fields(command)), " "); got != want {
