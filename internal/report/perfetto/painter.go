@@ -55,6 +55,8 @@ func (p *painter) draw(e *trace.Event) {
 		p.drawCounter(e)
 	case event.KindLost:
 		p.slice(p.group.track("Recorder"), e.Time-event.As[event.Lost](e).Window, e.Time, describe("events lost", kind, e))
+	case event.KindSample:
+		p.slice(p.group.track("Counters read"), e.Time, e.Time, describe(kind.Name, kind, e))
 	case event.KindFacts, event.KindHistogram:
 		// Their text is long, and is for programs.
 		p.slice(p.group.track("Recorder"), e.Time, e.Time, named(kind.Name))
@@ -123,7 +125,9 @@ func (p *painter) drawCounter(e *trace.Event) {
 // trackFor places any other event by its fields, so that new kinds need no code here.
 func (p *painter) trackFor(kind *fields.Kind, e *trace.Event) *track {
 	cq, tid, qpn := kind.Value(e, "cq"), kind.Value(e, "tid"), kind.Value(e, "qpn")
-	switch {
+	switch conn := kind.Value(e, "conn"); {
+	case conn != 0:
+		return p.group.track(fmt.Sprintf("Connection %d", conn))
 	case tid != 0:
 		return p.thread(tid, "waits")
 	case cq != 0:
