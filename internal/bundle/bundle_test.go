@@ -164,6 +164,9 @@ func TestRedactionLeavesNothingPlanted(t *testing.T) {
 	scratch := t.TempDir()
 	t.Setenv("TMPDIR", scratch)
 	plain, redacted := tracetest.Exposed(t, pack(t, report, false)), tracetest.Exposed(t, pack(t, report, true))
+	if page := tracetest.Unpack(t, pack(t, report, false))["report.html"]; !strings.Contains(tracetest.Embedded(page), "secretsim") {
+		t.Error("the search does not reach the page's data")
+	}
 	for _, value := range planted {
 		if !strings.Contains(plain, value) {
 			t.Errorf("%q was never planted", value)

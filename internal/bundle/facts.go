@@ -48,7 +48,12 @@ func qpSection(job *merge.Job, host *merge.Host, involved map[*stall.QP]bool) fa
 	for i, qp := range host.QPs {
 		if i < maxQPs || involved[qp] {
 			label := fmt.Sprintf("%s QP %d", qp.DeviceName, qp.QPN)
-			section.Rows = append(section.Rows, facts.Row{Label: label, Value: describeQP(job, qp)})
+			value := describeQP(job, qp)
+			if qp.Has(event.AttrState) {
+				// The summary leaves this out: after an orderly disconnect it is ERR.
+				value += fmt.Sprintf(", last state %v", qp.Attr.State)
+			}
+			section.Rows = append(section.Rows, facts.Row{Label: label, Value: value})
 		}
 	}
 	if len(section.Rows) < len(host.QPs) || len(host.QPs) == 0 {
@@ -66,7 +71,6 @@ func describeQP(job *merge.Job, qp *stall.QP) string {
 			parts = append(parts, fmt.Sprintf(format, args...))
 		}
 	}
-	add(event.AttrState, "state %v", a.State)
 	add(event.AttrPort, "port %d", a.Port)
 	add(event.AttrDestQPN, "dest_qpn %d", a.DestQPN)
 	if peer, paired := job.Peer(qp); paired {

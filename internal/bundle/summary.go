@@ -97,7 +97,11 @@ func (s *summary) group(report *diagnose.Report, group *diagnose.Group) {
 	if group.Headline == report.Verdict {
 		headline = ""
 	}
-	s.section(fmt.Sprintf("Cause: %s (%s)", group.Cause, group.Confidence), headline, f.Summary, confidenceMeans[group.Confidence])
+	meaning := confidenceMeans[group.Confidence]
+	if main := report.Groups[0]; group != main && group.Confidence == main.Confidence {
+		meaning = ""
+	}
+	s.section(fmt.Sprintf("Cause: %s (%s)", group.Cause, group.Confidence), headline, f.Summary, meaning)
 	s.section(fmt.Sprintf("Finding %d, on %s at %s UTC", f.ID, text.Safe(f.Host.Name), job.WallTime(f.Start).Format("15:04:05.000")),
 		story(f)...)
 	s.section("Evidence", f.Evidence...)

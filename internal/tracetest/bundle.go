@@ -55,14 +55,14 @@ func Exposed(t testing.TB, bundle []byte) string {
 	return string(all)
 }
 
-var base64Run = regexp.MustCompile(`[A-Za-z0-9+/]{64,}`)
+var base64Run = regexp.MustCompile(`[A-Za-z0-9+/_-]{64,}`)
 
 // Embedded decodes the base64 in a page, and inflates it in each way that a browser could.
 func Embedded(page string) string {
 	var all bytes.Buffer
 	for _, run := range base64Run.FindAllString(page, -1) {
 		// A run that is not base64, or not compressed in that way, only gives less.
-		data, _ := base64.RawStdEncoding.DecodeString(run)
+		data, _ := base64.RawStdEncoding.DecodeString(strings.NewReplacer("-", "+", "_", "/").Replace(run))
 		if inflated, err := gzip.NewReader(bytes.NewReader(data)); err == nil {
 			_, _ = all.ReadFrom(inflated)
 		}
