@@ -48,7 +48,7 @@ func (l Loop) runTeam(ctx context.Context, conns []*Conn, seats []seat) (Timings
 	defer C.rt_team_destroy(t.c)
 	t.workers = unsafe.Slice(t.c.workers, len(seats))
 	for i, seat := range seats {
-		t.workers[i].conn, t.workers[i].role = seat.conn.c, uint32(seat.role)
+		t.workers[i].conn, t.workers[i].role = seat.conn.c, seat.role
 	}
 
 	var helpers sync.WaitGroup
