@@ -61,6 +61,9 @@ func (s *Summary) noteFileState(r *trace.Reader) {
 	s.indexLosses()
 }
 
+// KeptStallsOnly reports whether the recorder left routine events out, from its start or from its size limit on.
+func (s *Summary) KeptStallsOnly() bool { return s.Meta.StallsOnly || s.Noted(event.TopicSizeLimit) }
+
 // Summarizer builds a Summary from events in nearly sorted order.
 type Summarizer struct {
 	summary   Summary

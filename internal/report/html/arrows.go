@@ -124,10 +124,33 @@ func (p *painter) drawMessages(job *merge.Job, events []placed) {
 		from := slices.MinFunc(sent[max(later-4, 0):later], func(a, b *placed) int {
 			return cmp.Compare(max(a.Time-to.Time, to.Time-a.Time), max(b.Time-to.Time, to.Time-b.Time))
 		})
+		if to.Kind == event.KindMark && (resentBetween(qps, from, from.Time, to.Time) || resentBetween(qps, to, from.Time, to.Time)) {
+			continue
+		}
 		style := onTheWire
 		if bound > 0 && to.Time-from.Time <= bound {
 			style = withinClockError
 		}
 		p.join(point{from.own, from.Time}, point{to.own, to.Time}, style)
 	}
+}
+
+// resentBetween reports whether a mark's QP resent anything between two times. Only the first copy of
+// a message is marked as leaving, and then it may not be the one that arrived.
+func resentBetween(qps queuePairs, e *placed, from, to int64) bool {
+	mark := event.As[event.Mark](&e.Event)
+	span := stall.Span{Start: e.host.Clock.FromJob(from), End: e.host.Clock.FromJob(to)}
+	episodes := qps.at(e, mark.Device, mark.QPN).Episodes
+	first := sort.Search(len(episodes), func(i int) bool { return episodes[i].End >= span.Start })
+	for _, episode := range episodes[first:] {
+		if episode.Start > span.End {
+			break
+		}
+		for _, step := range episode.Steps {
+			if (step.Step == event.StepResent || step.Step == event.StepTimedOut) && step.Time >= span.Start && step.Time <= span.End {
+				return true
+			}
+		}
+	}
+	return false
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
+	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -19,6 +20,8 @@ type browser struct {
 	replies  *os.File
 	reader   *bufio.Reader
 	lastID   int
+	// loaded holds the navigations that have ended.
+	loaded map[string]bool
 	// problems are the errors, refusals and requests since the page was opened.
 	problems []string
 }
@@ -65,7 +68,7 @@ func newBrowser(t testing.TB) *browser {
 		timer.Stop()
 		os.RemoveAll(profile)
 	})
-	return &browser{commands: commands, replies: replies, reader: bufio.NewReader(replies)}
+	return &browser{commands: commands, replies: replies, reader: bufio.NewReader(replies), loaded: map[string]bool{}}
 }
 
 // open shows a page from file://, and waits until it is drawn. Any problem of the page's fails the test.
@@ -90,9 +93,14 @@ func (b *browser) open(t testing.TB, page []byte) *tab {
 		p.call(domain+".enable", nil, nil)
 	}
 	p.call("Emulation.setDeviceMetricsOverride", params{"width": 1360, "height": 1400, "deviceScaleFactor": 1, "mobile": false}, nil)
-	p.send("Page.navigate", params{"url": "file://" + path})
-	for loaded := false; !loaded; {
-		loaded = p.receive().Method == "Page.loadEventFired" && eval[bool](p, "location.protocol === 'file:' && document.readyState === 'complete'")
+	p.call("Page.setLifecycleEventsEnabled", params{"enabled": true}, nil)
+	var navigation struct{ LoaderID, ErrorText string }
+	p.call("Page.navigate", params{"url": (&url.URL{Scheme: "file", Path: path}).String()}, &navigation)
+	if navigation.ErrorText != "" {
+		t.Fatal(navigation.ErrorText)
+	}
+	for !b.loaded[navigation.LoaderID] {
+		p.receive()
 	}
 	eval[any](p, "started")
 	p.settle()
@@ -129,10 +137,14 @@ func (p *tab) receive() (r reply) {
 	check(p.t, err)
 	check(p.t, json.Unmarshal(encoded[:len(encoded)-1], &r))
 	var about struct {
-		Request struct{ URL string }
-		Entry   struct{ Level string }
+		Request        struct{ URL string }
+		Entry          struct{ Level string }
+		Name, LoaderID string
 	}
 	_ = json.Unmarshal(r.Params, &about)
+	if r.Method == "Page.lifecycleEvent" && about.Name == "load" {
+		p.loaded[about.LoaderID] = true
+	}
 	fetched := r.Method == "Network.requestWillBeSent" && !strings.HasSuffix(about.Request.URL, "/report.html") && about.Request.URL != "data:,"
 	if fetched || about.Entry.Level == "error" || r.Method == "Runtime.exceptionThrown" || r.Method == "Page.javascriptDialogOpening" {
 		p.problems = append(p.problems, r.Method+": "+string(r.Params))

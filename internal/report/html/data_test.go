@@ -104,8 +104,11 @@ func TestMlx5HasItsLanesAndArrows(t *testing.T) {
 }
 
 func TestArrowsBetweenHostsAdmitTheClocksError(t *testing.T) {
-	r := pingPongs(t, 1, 8000, 704)
-	d, bound := dataOf(t, r, usualLimits), int64(merge.ErrorBetween(r.Job.Hosts[0], r.Job.Hosts[1]))
+	r := pingPongs(t, 1, 8000, 11*64)
+	// Flights take from 30 to 40 µs.
+	const bound = 35_000
+	r.Job.Hosts[1].Clock.Error = bound
+	d := dataOf(t, r, usualLimits)
 	styles := map[int64]int{}
 	for _, a := range d.Arrows {
 		between, doubtful := d.Lanes[a[0]].Machine != d.Lanes[a[2]].Machine, a[3]-a[1] <= bound
@@ -114,8 +117,8 @@ func TestArrowsBetweenHostsAdmitTheClocksError(t *testing.T) {
 		}
 		styles[a[4]]++
 	}
-	// Both ends mark one round in 64, in each direction.
-	if want := 2 * (8000 / 7 / 64); styles[onTheWire]+styles[withinClockError] != want || styles[onTheWire] == 0 {
+	// Both ends mark one round in 64, in each direction. The message that was refused and resent has no arrow.
+	if want := 2*(8000/7/64) - 1; styles[onTheWire]+styles[withinClockError] != want || len(styles) != 3 {
 		t.Errorf("the styles are %v, want %d between hosts", styles, want)
 	}
 }

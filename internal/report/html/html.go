@@ -46,7 +46,7 @@ const largestPage = 9_500_000
 type limits struct{ events, lanes, findings, connections, hosts int }
 
 // usualLimits keep a real job's page to a few megabytes.
-var usualLimits = limits{events: 100_000, lanes: 1500, findings: 2000, connections: 300, hosts: 256}
+var usualLimits = limits{events: 100_000, lanes: 1500, findings: 1000, connections: 300, hosts: 256}
 
 // Write writes the page. It reads the job's traces once more, or again if the page comes out too large.
 func Write(w io.Writer, r *diagnose.Report) error {

@@ -31,10 +31,12 @@ type overview struct {
 	Main *group
 	// Others follow it, and Lesser are folded away behind those.
 	Others, Lesser []*group
-	Warnings       []string
-	Rankings       []ranking
-	Latency        []latencyRow
-	Coverage       []coverage
+	// StallsOnly is true if a recorder left routine events out.
+	StallsOnly bool
+	Warnings   []string
+	Rankings   []ranking
+	Latency    []latencyRow
+	Coverage   []coverage
 	// MoreCoverage counts the traces that Coverage leaves out.
 	MoreCoverage int
 }
@@ -115,6 +117,7 @@ func newOverview(r *diagnose.Report, mostHosts int) overview {
 		o.Latency = append(o.Latency, latencyRow{l.Stage, l.Driver, l.Histogram.TotalCount(), at(50), at(99), at(99.9), time.Duration(l.Max)})
 	}
 	for _, c := range r.Coverage {
+		o.StallsOnly = o.StallsOnly || c.Host.KeptStallsOnly()
 		o.Coverage = append(o.Coverage, coverage{
 			Name: c.Host.Name, Clock: describeClock(c.Host.Clock), Seen: firstSentences(c.Seen), Unseen: firstSentences(c.Unseen),
 			Flawed: !c.Host.Complete || c.Host.LostEvents > 0, Open: len(r.Coverage) <= mostOpenHosts,

@@ -189,6 +189,7 @@ func testThemes(p *tab) {
 	p.call("Emulation.setDeviceMetricsOverride", params{"width": 420, "height": 800, "deviceScaleFactor": 2, "mobile": false}, nil)
 	p.settle()
 	p.want("root.scrollWidth <= 420 && canvas.width === 2 * layout.width")
+	p.want("charts.get(byId('latency')).axes[0].font[0].startsWith('22px')")
 }
 
 func testHostileText(t *testing.T, b *browser) {
@@ -196,7 +197,7 @@ func testHostileText(t *testing.T, b *browser) {
 		markup  = `</script></title><img src=x onerror=alert(1)><script>alert(2)</script>"'<!--{{.Data}}`
 		hostile = markup + "\u202e\x00\xff"
 		// A header is JSON, which has replaced the last byte already.
-		shown   = markup + `\u202e\x00`
+		shown = markup + `\u202e\x00`
 	)
 	meta, quoted := mlx5Meta(), strconv.Quote(hostile)
 	meta.Version, meta.Host.Name, meta.Host.Kernel, meta.Host.Devices[0].Name = hostile, hostile, hostile, hostile

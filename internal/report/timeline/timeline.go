@@ -53,6 +53,9 @@ func Write(w io.Writer, r *diagnose.Report, f *diagnose.Finding, options Options
 	p := &printer{out: bufio.NewWriter(w), colour: options.Colour, finding: f}
 	p.heading(r)
 	p.nameHosts(r.Job, lines)
+	if slices.ContainsFunc(r.Job.Hosts, func(host *merge.Host) bool { return host.KeptStallsOnly() }) {
+		p.paragraph(plain, "", "The recorder kept events only around stalls, so routine ones may be missing, in a gap too.")
+	}
 	p.table(lines)
 	p.footing(lines, found.unrelated)
 	return p.out.Flush()

@@ -134,12 +134,13 @@ func TestOtherQueuesShowOnlyTheirTrouble(t *testing.T) {
 func TestListsWhatMlx5Shows(t *testing.T) {
 	meta := tracetest.Meta(1)
 	meta.Host.Devices[0].Name, meta.Host.Devices[0].Driver = "mlx5_0", "mlx5"
+	meta.StallsOnly = true
 	meta.Probes = append(meta.Probes, event.Probe{Group: event.SeesMlx5, Method: "fentry"})
 	listing := listWorst(t, usual, tracetest.File(t, meta, client+`
 		2010ms counter port=1 delta=1 value=1 previous_age_ns=100ms name=rnr_nak_retry_err
 		2656ms notify  cq=1 path=mlx5 cpu=3 origin_cpu=3 irq=45 origin_age_ns=30us queued_age_ns=20us deferred_age_ns=5us
 		+10us  wait    tid=10 verb=ibv_get_cq_event duration_ns=656010us channel=1 cq=1 notify_age_ns=10us`))
-	wantInOrder(t, listing, "mlx5_0 port 1 counter rnr_nak_retry_err +1, within the last 100.0 ms", "gap of 646.0 ms",
+	wantInOrder(t, listing, "kept events only around stalls", "mlx5_0 port 1 counter rnr_nak_retry_err +1, within the last 100.0 ms", "gap of 646.0 ms",
 		"+655.970 CQ 1 IRQ 45 on CPU 3", "mlx5 queues its tasklet", "+655.995 CQ 1 the tasklet runs", "completion event on CPU 3")
 }
 

@@ -29,7 +29,8 @@ function plot(box, options, values, tipAt) {
  * @returns {uPlot.Axis}
  */
 function axis(own) {
-  return {font: FONT, stroke: colour('faint'), grid: {stroke: colour('line'), width: 1}, ticks: {show: false}, size: 26, gap: 4, ...own};
+  // uPlot scales only whole font sizes for a dense screen.
+  return {font: '11px system-ui, sans-serif', stroke: colour('faint'), grid: {stroke: colour('line'), width: 1}, ticks: {show: false}, size: 26, gap: 4, ...own};
 }
 
 /** The width of a durationAxis. */

@@ -101,7 +101,7 @@ function paintLatency(chart) {
     const [x, y] = placeOf(chart, finding, true);
     const left = chart.valToPos(Math.max(finding.start, 0), 'x', true);
     if (finding === view.finding) [7, 5.5].forEach((radius, i) => dot(x, y, radius, i ? 'card' : finding.tone));
-    dot(x, y, 3.5, finding.tone);
+    dot(x, y, model.findings.length > 300 ? 2.5 : 3.5, finding.tone);
     ctx.fillRect(left, y - pixel / 2, x - left, pixel);
   }
   ctx.restore();

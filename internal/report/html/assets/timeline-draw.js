@@ -165,11 +165,11 @@ function captionBeside(shape, row, limit, y) {
 function drawArrows(offset) {
   const inView = model.arrows.filter(([fromLane, from, toLane, to]) =>
     Math.max(from, to) >= view.from && Math.min(from, to) <= view.to && layout.rowOfLane.has(fromLane) && layout.rowOfLane.has(toLane));
-  // Arrows that share a few pixels with many others show nothing.
-  const column = (/** @type {Arrow} */ arrow) => Math.floor(xOf(arrow[3]) / 8);
+  // Arrows that end within a few pixels of one another show nothing.
+  const column = (/** @type {Arrow} */ arrow) => Math.floor(xOf(arrow[3]) / 16) * model.lanes.length + arrow[2];
   const crowds = new Map();
   for (const arrow of inView) crowds.set(column(arrow), (crowds.get(column(arrow)) ?? 0) + 1);
-  painted.arrows = inView.filter(arrow => crowds.get(column(arrow)) <= 3);
+  painted.arrows = inView.filter(arrow => crowds.get(column(arrow)) === 1);
   if (painted.arrows.length > MOST_ARROWS) painted.arrows = [];
   const yOf = (/** @type {number} */ lane) => (layout.rowOfLane.get(lane)?.top ?? 0) + offset + LANE_HEIGHT / 2;
   for (const [fromLane, from, toLane, to, style] of painted.arrows) {

@@ -111,7 +111,7 @@ function shapesOf(row) {
     const right = Math.max(Math.min(xOf(start + length), layout.width + 4), left + 1.5);
     // Zoomed out, thousands of marks share a pixel. A fault must show among them.
     const last = shapes.at(-1);
-    const hidden = last && left >= last.left && right < last.right + 0.5 && last.right - last.left < 3;
+    const hidden = last && !last.summarised && left >= last.left && right < last.right + 0.5 && last.right - last.left < 3;
     if (!hidden || more.finding || label.tone === 'fault' && last.label.tone !== 'fault') shapes.push({left, right, start, length, label, ...more});
   };
   if (!row.lane) {

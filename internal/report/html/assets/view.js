@@ -104,9 +104,9 @@ function zoomToEdge(edge) {
   const steps = gap < 0 ? [] : edge === 'start' ? f.steps.slice(0, gap) : f.steps.slice(gap);
   const neighbours = 10;
   const times = f.lanes.flatMap(lane => model.lanes[lane].marks.map(([start, length]) => start + length))
+    .filter(other => Math.abs(other - time) <= Math.max(f.duration / 100, 100e3))
     .sort((a, b) => Math.abs(a - time) - Math.abs(b - time))
     .slice(0, neighbours)
-    .filter(other => Math.abs(other - time) <= Math.max(f.duration / 100, 100e3))
     .concat(time, steps.map(step => f.start + step.at));
   fit(Math.min(...times), Math.max(...times) - Math.min(...times));
 }
