@@ -159,12 +159,23 @@ func (a *analysis) countedFailureFinding(host *merge.Host, failure *stall.Failur
 	a.reported[end.QP] = 1
 	f := a.failureFinding(host, failure, step.Span)
 	f.port = host.PortOf(end.QP)
-	if f.Call == "" && cause == RetryExceeded && end.QP.Has(event.AttrRetryCount) {
-		f.Duration, f.Estimated = time.Duration(end.QP.Attr.RetryCount+1)*event.ACKTimeout(end.QP.Attr.Timeout), true
-		f.Start = host.Clock.ToJob(step.End) - int64(f.Duration)
+	if f.Call == "" {
+		f.Duration = a.timeToGiveUp(end.QP, cause)
+		f.Start, f.Estimated = host.Clock.ToJob(step.End)-int64(f.Duration), f.Duration > 0
 	}
 	f.addStep(host, step.End, end.QP.DeviceName, fmt.Sprintf("%s has risen by %d", step.Name, step.Delta))
 	return f
+}
+
+// timeToGiveUp is how long a QP's settings let it retry before it fails by a cause, or 0 if that is not known.
+func (a *analysis) timeToGiveUp(qp *stall.QP, cause Cause) time.Duration {
+	switch {
+	case cause == RetryExceeded && qp.Has(event.AttrRetryCount):
+		return time.Duration(qp.Attr.RetryCount&7+1) * event.ACKTimeout(qp.Attr.Timeout)
+	case cause == RNRExceeded:
+		return time.Duration(qp.Attr.RNRRetry&7) * a.guessRNRTimer(qp, counters.RNRReceived)
+	}
+	return 0
 }
 
 func (a *analysis) blameUnattributedFailure(host *merge.Host, suspects []*stall.QP, untraced bool, step *stall.CounterStep, cause Cause) {

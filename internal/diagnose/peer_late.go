@@ -123,7 +123,8 @@ func (a *analysis) notePeerSilence(w *wait, f *Finding, peer merge.End) {
 		return
 	}
 	sent, seen := lateSend(peer.QP, span, slack)
-	if !seen || slack > w.Duration()/4 || w.completion != nil && !w.completion.Opcode.IsReceive() {
+	// A send that did not end the wait shows only that the peer was late up to then.
+	if !seen || w.Ongoing || w.Flags&event.WaitAbandoned != 0 || slack > w.Duration()/4 || w.completion != nil && !w.completion.Opcode.IsReceive() {
 		return
 	}
 	f.Confidence = Confirmed

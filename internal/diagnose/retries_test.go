@@ -40,6 +40,11 @@ func TestRNRRetry(t *testing.T) {
 			259ms transport step=rnr-nak-received psn=1000 backoff_ns=640us count=120
 			260ms transport step=recovered psn=1000`)},
 			"client rnr-retry confirmed", "241 RNR NAKs|min_rnr_timer 12 = 0.64 ms|!IBV_QP_MIN_RNR_TIMER"},
+		{"one message after another", ends{client.Does(`
+			100ms transport step=rnr-nak-received psn=1000 backoff_ns=655360us
+			756ms transport step=resent psn=1000
+			760ms transport step=rnr-nak-received psn=1001 backoff_ns=655360us
+			1416ms transport step=recovered psn=1001`)}, "client rnr-retry confirmed; client rnr-retry confirmed", ""},
 		{"for ever", ends{client.Does(hangs(100, 1000), `
 			101ms transport step=rnr-nak-received psn=1000 backoff_ns=655360us
 			757ms transport step=resent psn=1000

@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -130,6 +131,10 @@ func (a *analysis) blamedTimes(host *merge.Host, port *stall.Port) map[Cause][]s
 	for _, f := range a.findings {
 		if f.port == port || f.Host == host && f.QP != nil && host.PortOf(f.QP) == port {
 			span := stall.Span{Start: host.Clock.FromJob(f.Start), End: host.Clock.FromJob(f.End())}
+			if f.Cause.IsFailure() {
+				// The last retry and the failure may fall on either side of a reading.
+				span = widen(span, 2*time.Duration(host.Meta.CounterPeriod))
+			}
 			times[partOf[f.Cause]] = append(times[partOf[f.Cause]], span)
 		}
 	}
@@ -139,14 +144,15 @@ func (a *analysis) blamedTimes(host *merge.Host, port *stall.Port) map[Cause][]s
 	return times
 }
 
+// guessRNRTimer falls back on a QP's own timer, since both ends of a connection are nearly always set up alike.
+func (a *analysis) guessRNRTimer(qp *stall.QP, meaning counters.Meaning) time.Duration {
+	return cmp.Or(a.rnrTimerFor(qp, meaning), a.rnrTimerFor(qp, counters.NoReceivePosted))
+}
+
 // estimateCost puts the QP's timers where the step says that they ran.
 func (a *analysis) estimateCost(end merge.End, step *stall.CounterStep) stall.Span {
 	if step.Meaning == counters.RNRReceived || step.Meaning == counters.NoReceivePosted {
-		timer := a.rnrTimerFor(end.QP, step.Meaning)
-		if timer == 0 && end.QP.Has(event.AttrMinRNRTimer) {
-			// Both ends of a connection are nearly always set up alike.
-			timer = event.RNRTimer(end.QP.Attr.MinRNRTimer)
-		}
+		timer := a.guessRNRTimer(end.QP, step.Meaning)
 		if timer == 0 {
 			return step.Span
 		}

@@ -102,6 +102,8 @@ func TestPeerLate(t *testing.T) {
 		{"one end", ends{waiter}, "client peer-late likely", "is no fault|record the other end"},
 		{"the peer's send was seen", ends{waiter, server.Does(sendsLate)}, "client peer-late confirmed", "server (pid 20 on host2, QP 18) sent only 655.0 ms"},
 		{"the peer's post was seen", ends{mlxClient.Does(sleeps(100, 756)), mlxServer.Does("755ms call op=ibv_post_send")}, "client peer-late confirmed", ""},
+		{"the peer's post did not end the wait", ends{mlxClient.Does(hangs(100, 1000)), mlxServer.Does("755ms call op=ibv_post_send")},
+			"client peer-late likely ongoing", "not excluded: a missed wake-up"},
 		{"both ports are flat", ends{mlxClient.Does(sleeps(100, 756), "1s sample"), mlxServer}, "client peer-late likely", "!retries of the peer's own sends"},
 		{"the peer lost events", ends{waiter, server.Does(eventsLost)}, "client peer-late likely", "not excluded: retries of the peer's own sends"},
 		{"the peer is gone", ends{client.Does(hangs(100, 1100)), server.Does("119ms exit signal=9", "120ms qp_destroy")},

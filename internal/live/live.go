@@ -4,6 +4,7 @@ package live
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -73,20 +74,13 @@ func (w *Watcher) Poll() []string {
 		return nil
 	}
 	summary := w.summarizer.Summary()
-	var settled []*diagnose.Finding
-	w.unsettled = false
-	for _, f := range diagnose.Diagnose(merge.Single(summary)).Findings {
-		// What has only just happened may still get its counter sample, or its peer's side.
-		fresh := now-f.End() < summary.Meta.CounterPeriod
-		if f.Ongoing {
-			fresh = f.Duration < brief
-		}
-		w.unsettled = w.unsettled || fresh || f.Ongoing && now-w.stirred < memory
-		if !fresh && f.CausedBy == nil {
-			settled = append(settled, f)
-		}
+	findings := diagnose.Diagnose(merge.Single(summary)).Findings
+	// What has only just happened may still get its counter sample, or its peer's side.
+	fresh := func(f *diagnose.Finding) bool {
+		return f.Ongoing && f.Duration < brief || !f.Ongoing && now-f.End() < summary.Meta.CounterPeriod
 	}
-	return w.news.tell(settled, now)
+	w.unsettled = slices.ContainsFunc(findings, func(f *diagnose.Finding) bool { return fresh(f) || f.Ongoing && now-w.stirred < memory })
+	return w.news.tell(findings, now, func(f *diagnose.Finding) bool { return !fresh(f) && f.CausedBy == nil })
 }
 
 // catchUp takes in the events that have come, and gives the time that the recording has reached.

@@ -74,6 +74,11 @@ func TestAHangIsToldAlthoughItsThreadWasJustToldOf(t *testing.T) {
 	wantLines(t, lines, "rank1", "has been waiting")
 }
 
+func TestAHangThatEndsInAnExitIsToldOnce(t *testing.T) {
+	hung := process(1).Does("110ms waiting age_ns=10ms", "111"+missesWakeup, "7990ms wait duration_ns=7890ms flags=2", "8100ms exit")
+	wantLines(t, watch(t, time.Minute, hung), "missed-wakeup")
+}
+
 func TestALongHangKeepsItsCause(t *testing.T) {
 	client, _ := tracetest.Connect("mlx5")
 	client = client.Does("110ms waiting age_ns=10ms")

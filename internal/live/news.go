@@ -26,7 +26,7 @@ type news struct {
 	topics map[topic]*told
 	// considered holds the findings of the last analysis that have been told or counted, and under which cause.
 	considered map[sighting]diagnose.Cause
-	// Faults have an allowance of their own, so that idle threads cannot crowd them out.
+	// Faults have an allowance of their own, so that idle threads and brief stalls cannot crowd them out.
 	faults, others allowance
 	// next is when the silence ends that keeps an unfinished wait untold, or 0.
 	next int64
@@ -77,16 +77,20 @@ func (a *allowance) overflow(now int64, noun string) []string {
 
 func (n *news) due(now int64) bool { return n.next != 0 && now >= n.next }
 
-func (n *news) tell(findings []*diagnose.Finding, now int64) (lines []string) {
+func (n *news) tell(findings []*diagnose.Finding, now int64, ready func(*diagnose.Finding) bool) (lines []string) {
 	before := n.considered
 	n.next, n.considered = 0, map[sighting]diagnose.Cause{}
 	for _, f := range findings {
 		seen, cause := sighting{f.TID, f.Start}, topicCause(f)
 		// A hang that gets a cause is news again. A finding loses or changes its cause as its evidence is forgotten.
 		was, known := before[seen]
-		if known && (cause == was || cause == diagnose.PeerLate) || !f.Ongoing && f.End() < n.toldUpTo-memory/2 {
+		if known {
 			n.considered[seen] = was
-		} else if line, isNews := n.consider(f, cause, now); isNews {
+		}
+		if !ready(f) || known && (cause == was || cause == diagnose.PeerLate) || !f.Ongoing && f.End() < n.toldUpTo-memory/2 {
+			continue
+		}
+		if line, isNews := n.consider(f, cause, now); isNews {
 			lines = append(lines, line)
 		}
 	}
@@ -104,7 +108,7 @@ func topicCause(f *diagnose.Finding) diagnose.Cause {
 
 func (n *news) consider(f *diagnose.Finding, cause diagnose.Cause, now int64) (string, bool) {
 	room := &n.faults
-	if cause == diagnose.PeerLate {
+	if cause == diagnose.PeerLate || isBrief(f) {
 		room = &n.others
 	}
 	t := n.topicOf(f, cause)
@@ -133,9 +137,11 @@ func (n *news) consider(f *diagnose.Finding, cause diagnose.Cause, now int64) (s
 	return line, true
 }
 
+func isBrief(f *diagnose.Finding) bool { return f.Duration < brief && !f.Cause.IsFailure() }
+
 func (n *news) topicOf(f *diagnose.Finding, cause diagnose.Cause) *told {
 	key := topic{f.TID, cause}
-	if f.Duration < brief && !cause.IsFailure() {
+	if isBrief(f) {
 		key.tid = 0
 	}
 	if n.topics[key] == nil {

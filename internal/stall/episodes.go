@@ -129,7 +129,7 @@ func (e *Episode) continuesWith(step Step, timeout int64) bool {
 	case event.StepTimedOut:
 		return !e.RNR && (step.SentAge >= silence/2 || silence <= timerSlack*timeout+answerTime)
 	case event.StepRNRReceived:
-		return e.RNR && (e.backingOff || silence <= answerTime)
+		return e.RNR && (e.backingOff || silence <= answerTime && step.PSN == e.PSN)
 	default:
 		// rxe shows PSNs, and every recovery with them.
 		return e.backingOff || silence <= answerTime || step.PSN >= 0

@@ -100,7 +100,10 @@ func (p printer) story(g *diagnose.Group, several bool) {
 	if f.Ongoing {
 		length += " and not over"
 	}
-	p.line(plain, "  %s, %s:", title, length)
+	if f.Duration > 0 {
+		title += ", " + length
+	}
+	p.line(plain, "  %s:", title)
 	actors := make([]string, len(f.Steps))
 	actorWidth := 0
 	var clockError time.Duration
