@@ -3,7 +3,7 @@
 // to look at waits that are overdue. None is attached to a hook.
 #include "state.h"
 
-enum thread_status { THREAD_UNREMARKABLE, THREAD_GONE, THREAD_NEWLY_ASLEEP, THREAD_OVERDUE };
+enum thread_status { THREAD_UNREMARKABLE, THREAD_GONE, THREAD_NEWLY_ASLEEP, THREAD_NEARLY_DUE, THREAD_OVERDUE };
 EXPORT_TYPE(enum, thread_status);
 
 enum { RESTRACK_CQ = 1, FILE_TYPE = 0170000, CHARACTER_DEVICE = 0020000 };
@@ -57,9 +57,9 @@ int adopt_threads(struct bpf_iter__task *context)
 	if (!task || !uses_rdma(task->tgid))
 		return 0;
 	tid = task->pid;
-	if (bpf_map_lookup_elem(&threads, &tid))
+	if (find_thread(tid))
 		return 0;
-	thread = adopt_thread((u64)task);
+	thread = adopt_thread((u64)task, tid);
 	if (thread && task_state(task, true) & TASK_INTERRUPTIBLE) {
 		thread->slept = bpf_ktime_get_ns();
 		thread->asleep = thread->slept_before_attach = true;
@@ -74,9 +74,9 @@ int adopt_object(u64 *args)
 	u64 uobject = args[0], object = PEEK(u64, uobject + layout.uobject_object);
 
 	if (PEEK(u64, object + layout.qp_uobject) == uobject)
-		adopt_qp(object, true);
+		admit_qp(object, true);
 	else if (PEEK(u32, object + layout.cq_res_type) == RESTRACK_CQ)
-		adopt_cq(uobject);
+		admit_cq(uobject);
 	return 0;
 }
 
@@ -113,7 +113,7 @@ SEC("raw_tp")
 int inspect_thread(u64 *args)
 {
 	u32 tid = args[0];
-	struct thread *thread = bpf_map_lookup_elem(&threads, &tid);
+	struct thread *thread = find_thread(tid);
 	u64 now = bpf_ktime_get_ns();
 
 	if (!thread)
@@ -128,13 +128,13 @@ int inspect_thread(u64 *args)
 		struct task_struct *task = thread->task;
 
 		// It has left poll, and is busy with something else unless it is on its way back or out.
-		if (thread->announced && (s64)(now - last_waiting(thread)) > (s64)(20 * REJOIN_TIME) &&
+		if (thread->announced && moved_on(thread, now, 20 * REJOIN_TIME) &&
 		    !(BPF_CORE_READ(task, flags) & PF_EXITING))
 			abandon_wait(thread, tid);
 		return thread->announced ? THREAD_OVERDUE : THREAD_UNREMARKABLE;
 	}
 	if (!announce_wait(thread, tid, now))
-		return THREAD_UNREMARKABLE;
+		return (s64)(now - thread->start) > (s64)(settings.stall / 4) ? THREAD_NEARLY_DUE : THREAD_UNREMARKABLE;
 	sample_holder(thread, tid, now);
 	return THREAD_OVERDUE;
 }
@@ -144,7 +144,7 @@ SEC("raw_tp")
 int match_channel(u64 *args)
 {
 	u32 tid = args[0];
-	struct thread *thread = bpf_map_lookup_elem(&threads, &tid);
+	struct thread *thread = find_thread(tid);
 	u8 how;
 
 	if (!thread)
@@ -164,8 +164,8 @@ SEC("raw_tp")
 int inspect_cq(u64 *args)
 {
 	struct cq_state_record record = { { 0, RECORD_CQ_STATE, args[0] }, .cq = args[1] };
-	struct cq *cq = bpf_map_lookup_elem(&cqs, &record.cq);
-	struct thread *thread = bpf_map_lookup_elem(&threads, &record.header.tid);
+	struct cq *cq = find_cq(record.cq);
+	struct thread *thread = find_thread(record.header.tid);
 	u64 path = args[2];
 
 	if (!cq || !thread)

@@ -19,6 +19,7 @@ enum { MAP_HASH = 1, MAP_ARRAY = 2, MAP_PERCPU_ARRAY = 6, MAP_LRU_HASH = 9, MAP_
 enum { UPDATE_ANY = 0, UPDATE_NOEXIST = 1, MAP_MMAPABLE = 1 << 10, RING_NO_WAKEUP = 1 };
 enum { TASK_RUNNING = 0, TASK_INTERRUPTIBLE = 1, TASK_UNINTERRUPTIBLE = 2, TASK_STOPPED_OR_TRACED = 4 | 8 };
 enum { PF_EXITING = 4 };
+enum bpf_func_id { BPF_FUNC_task_pt_regs = 175 };
 enum { EAGAIN = 11, ERESTARTSYS = 512 };
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
@@ -32,6 +33,7 @@ struct wait_queue_entry {
 	void *private;
 	struct list_head entry;
 };
+struct pt_regs {};
 struct rq {
 	struct task_struct *curr;
 	int cpu;
@@ -45,6 +47,7 @@ struct sched_entity {
 };
 struct task_struct {
 	unsigned int __state;
+	void *stack;
 	unsigned int flags;
 	struct sched_entity se;
 	unsigned int policy;
@@ -108,11 +111,19 @@ struct bpf_iter__task_file {
 // argument's type and allows a plain load, which costs a fortieth as much.
 #define LOAD(type, address) (typed ? *(type *)(address) : PEEK(type, address))
 
-// Where struct pt_regs keeps the arguments and the result, in words.
+// number turns a pointer that the verifier tracks into a plain number, which may be multiplied or
+// shifted. Negation is the one operation that it allows on both.
+static __always_inline u64 number(u64 pointer)
+{
+	asm("%0 = -%0; %0 = -%0" : "+r"(pointer));
+	return pointer;
+}
+
+// Where struct pt_regs keeps each register, in words.
 #if defined(__TARGET_ARCH_x86)
-enum { REG_ARG1 = 14, REG_ARG2 = 13, REG_ARG3 = 12, REG_RESULT = 10 };
+enum { REG_ARG1 = 14, REG_ARG2 = 13, REG_ARG3 = 12, REG_RESULT = 10, REG_PC = 16, REG_SP = 19 };
 #elif defined(__TARGET_ARCH_arm64)
-enum { REG_ARG1 = 0, REG_ARG2 = 1, REG_ARG3 = 2, REG_RESULT = 0 };
+enum { REG_ARG1 = 0, REG_ARG2 = 1, REG_ARG3 = 2, REG_RESULT = 0, REG_SP = 31, REG_PC = 32 };
 #endif
 
 // ON_ENTRY defines one handler, as the programs fentry_NAME and kprobe_NAME. The probe table says
@@ -153,4 +164,20 @@ static __always_inline u32 task_state(struct task_struct *task, bool typed)
 	if (bpf_core_field_exists(task->__state))
 		return LOAD(u32, &task->__state);
 	return LOAD(long, &old->state);
+}
+
+// user_registers finds the struct pt_regs of a task that is in the kernel. It lies at the same
+// place in every kernel stack: the current task shows where, or before 5.15 the usual size does.
+static __always_inline u64 user_registers(struct task_struct *task)
+{
+	u64 place = 16384 - bpf_core_type_size(struct pt_regs);
+
+	if (bpf_core_enum_value_exists(enum bpf_func_id, BPF_FUNC_task_pt_regs)) {
+		struct task_struct *current = bpf_get_current_task_btf();
+		u64 own = bpf_task_pt_regs(current);
+
+		// Reading the pointer back turns it into a number for the verifier.
+		place = PEEK(u64, &own) - (u64)BPF_CORE_READ(current, stack);
+	}
+	return (u64)BPF_CORE_READ(task, stack) + place;
 }

@@ -7,7 +7,7 @@
 ON_ENTRY(mlx5_cq_found, 1)
 {
 	u64 uobject = PEEK(u64, arg1 - layout.mlx5_cq_core + layout.cq_uobject);
-	struct cq *cq = bpf_map_lookup_elem(&cqs, &uobject) ?: adopt_cq(uobject);
+	struct cq *cq = find_cq(uobject) ?: adopt_cq(uobject);
 	struct cpu *cpu = this_cpu();
 
 	if (!cq || !cpu)

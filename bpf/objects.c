@@ -11,24 +11,31 @@ static __noinline bool introduce_thread(u32 tid, u32 pid, const char *comm)
 	return EMIT(record);
 }
 
-static __noinline struct thread *adopt_thread(u64 address)
+// The admit functions are global, so that the verifier goes through each once and not at every call.
+// Such a function takes and gives only numbers.
+__noinline int admit_thread(u64 address)
 {
 	struct task_struct *task = (void *)address;
 	u32 tid = BPF_CORE_READ(task, pid);
-	struct thread *thread = bpf_map_lookup_elem(&threads, &tid);
+	struct thread *thread = find_thread(tid);
 
 	if (!thread) {
 		struct thread fresh = { .task = task };
 
 		// Its exit hook may have run already, and nothing would remove it.
 		if (BPF_CORE_READ(task, flags) & PF_EXITING)
-			return 0;
-		thread = insert(&threads, &tid, &fresh);
+			return false;
+		thread = insert_thread(tid, &fresh);
 		if (!thread)
-			return 0;
+			return false;
 	}
 	thread->introduced = introduce_thread(tid, BPF_CORE_READ(task, tgid), task->comm);
-	return thread;
+	return true;
+}
+
+static __always_inline struct thread *adopt_thread(u64 task, u32 tid)
+{
+	return admit_thread(number(task)) ? find_thread(tid) : 0;
 }
 
 // current_thread gives the calling thread's state, if its process is traced.
@@ -39,8 +46,8 @@ static __always_inline struct thread *current_thread(u64 pid_tid)
 
 	if (!enrol(pid_tid >> 32))
 		return 0;
-	thread = bpf_map_lookup_elem(&threads, &tid);
-	return thread && thread->introduced ? thread : adopt_thread(bpf_get_current_task());
+	thread = find_thread(tid);
+	return thread && thread->introduced ? thread : adopt_thread(bpf_get_current_task(), tid);
 }
 
 static __always_inline u32 pid_of(u64 task)
@@ -53,8 +60,8 @@ static __always_inline u32 device_index(u64 device)
 	return PEEK(u32, device + layout.device_index);
 }
 
-// adopt_cq starts to trace the CQ of a uobject, unless it already is.
-static __noinline struct cq *adopt_cq(u64 uobject)
+// admit_cq starts to trace the CQ of a uobject, unless it already is. It reports whether the CQ is traced.
+__noinline int admit_cq(u64 uobject)
 {
 	u64 ib_cq = PEEK(u64, uobject + layout.uobject_object);
 	struct cq fresh = { .ib_cq = ib_cq, .pid = pid_of(PEEK(u64, ib_cq + layout.cq_res_task)) };
@@ -62,28 +69,39 @@ static __noinline struct cq *adopt_cq(u64 uobject)
 	struct cq *cq;
 
 	if (!uobject || PEEK(u64, ib_cq + layout.cq_uobject) != uobject || !enrol(fresh.pid))
-		return 0;
+		return false;
 	fresh.channel = PEEK(u64, ib_cq + layout.cq_context);
-	cq = bpf_map_lookup_elem(&cqs, &uobject);
+	cq = find_cq(uobject);
 	if (cq && cq->ib_cq == ib_cq && cq->pid == fresh.pid && cq->channel == fresh.channel)
-		return cq;
+		return true;
 	record.header.time = bpf_ktime_get_ns();
 	record.channel = fresh.channel;
 	record.handle = PEEK(u64, uobject + layout.uobject_handle);
 	record.device = device_index(PEEK(u64, ib_cq + layout.cq_device));
 	record.size = PEEK(u32, ib_cq + layout.cq_cqe);
-	return EMIT(record) ? insert(&cqs, &uobject, &fresh) : 0;
+	if (!insert_cq(uobject, &fresh))
+		return false;
+	if (EMIT(record))
+		return true;
+	// The next hook will try again.
+	remove_cq(uobject);
+	return false;
+}
+
+static __always_inline struct cq *adopt_cq(u64 uobject)
+{
+	return admit_cq(number(uobject)) ? find_cq(uobject) : 0;
 }
 
 static __always_inline u64 adopt_cq_of(u64 ib_qp, u32 member)
 {
 	u64 uobject = PEEK(u64, PEEK(u64, ib_qp + member) + layout.cq_uobject);
 
-	return adopt_cq(uobject) ? uobject : 0;
+	return admit_cq(uobject) ? uobject : 0;
 }
 
-// adopt_qp starts to trace a user QP and its CQs, unless it already is.
-static __noinline struct qp *adopt_qp(u64 ib_qp, bool existing)
+// admit_qp is the same for a user QP and its CQs.
+__noinline int admit_qp(u64 ib_qp, int existing)
 {
 	u64 uobject = PEEK(u64, ib_qp + layout.qp_uobject);
 	struct qp_record record = { { 0, RECORD_QP }, .qp = ib_qp, .existing = existing };
@@ -92,19 +110,24 @@ static __noinline struct qp *adopt_qp(u64 ib_qp, bool existing)
 
 	record.pid = pid_of(PEEK(u64, ib_qp + layout.qp_res_task));
 	if (!uobject || PEEK(u64, ib_qp + layout.qp_real_qp) != ib_qp || !enrol(record.pid))
-		return 0;
+		return false;
 	record.device = fresh.device = device_index(PEEK(u64, ib_qp + layout.qp_device));
 	record.qpn = fresh.qpn = PEEK(u32, ib_qp + layout.qp_num);
-	qp = bpf_map_lookup_elem(&qps, &ib_qp);
+	qp = find_qp(ib_qp);
 	if (qp && qp->device == fresh.device && qp->qpn == fresh.qpn)
-		return qp;
+		return true;
 	record.send_cq = adopt_cq_of(ib_qp, layout.qp_send_cq);
 	record.recv_cq = adopt_cq_of(ib_qp, layout.qp_recv_cq);
 	record.handle = PEEK(u64, uobject + layout.uobject_handle);
 	record.type = PEEK(u32, ib_qp + layout.qp_type);
 	record.srq = PEEK(u64, ib_qp + layout.qp_srq) != 0;
 	record.header.time = bpf_ktime_get_ns();
-	return EMIT(record) ? insert(&qps, &ib_qp, &fresh) : 0;
+	if (!insert_qp(ib_qp, &fresh))
+		return false;
+	if (EMIT(record))
+		return true;
+	remove_qp(ib_qp);
+	return false;
 }
 
 static __always_inline void emit_destroy(struct destroy_record *record, u64 uobject)
@@ -125,22 +148,23 @@ static __always_inline void forget_cq(u64 ib_cq)
 	struct destroy_record record = { { .type = RECORD_CQ_DESTROY }, .cq = uobject };
 
 	// The kernel refuses to destroy a CQ that a QP still uses.
-	if (PEEK(u32, ib_cq + layout.cq_usecnt) || bpf_map_delete_elem(&cqs, &uobject))
+	if (PEEK(u32, ib_cq + layout.cq_usecnt) || !find_cq(uobject))
 		return;
+	remove_cq(uobject);
 	record.completion_events_read = PEEK(u32, uobject + layout.ucq_comp_reported);
 	emit_destroy(&record, uobject);
 }
 
 static __always_inline void forget_qp(u64 ib_qp)
 {
-	struct qp *qp = bpf_map_lookup_elem(&qps, &ib_qp);
+	struct qp *qp = find_qp(ib_qp);
 	struct destroy_record record = { { .type = RECORD_QP_DESTROY } };
 
 	if (!qp)
 		return;
 	record.device = qp->device;
 	record.qpn = qp->qpn;
-	bpf_map_delete_elem(&qps, &ib_qp);
+	remove_qp(ib_qp);
 	emit_destroy(&record, PEEK(u64, ib_qp + layout.qp_uobject));
 }
 
@@ -179,14 +203,14 @@ ON_ENTRY(cq_async_event, 1)
 	u64 ib_cq = PEEK(u64, arg1 + layout.event_element);
 	struct async_record record = { .cq = PEEK(u64, ib_cq + layout.cq_uobject) };
 
-	if (adopt_cq(record.cq))
+	if (admit_cq(record.cq))
 		emit_async(arg1, &record);
 }
 
 ON_ENTRY(qp_async_event, 1)
 {
 	u64 ib_qp = PEEK(u64, arg1 + layout.event_element);
-	struct qp *qp = bpf_map_lookup_elem(&qps, &ib_qp);
+	struct qp *qp = find_qp(ib_qp);
 	struct async_record record = {};
 
 	if (!qp)
@@ -230,7 +254,7 @@ int thread_rename(u64 *args)
 	struct task_struct *task = (void *)args[0];
 	u32 tid = task->pid;
 
-	if (uses_rdma(task->tgid) && bpf_map_lookup_elem(&threads, &tid))
+	if (uses_rdma(task->tgid) && find_thread(tid))
 		introduce_thread(tid, task->tgid, (const char *)args[1]);
 	return 0;
 }

@@ -84,7 +84,7 @@ static __always_inline u32 rdmavt_queued(u64 ib_cq)
 static __noinline void rdmavt_step(u64 ib_qp, u32 step, u64 backoff_us)
 {
 	struct transport_record record = { .step = step, .psn = -1, .rnr_code = -1, .backoff_us = backoff_us };
-	struct qp *qp = bpf_map_lookup_elem(&qps, &ib_qp);
+	struct qp *qp = find_qp(ib_qp);
 
 	if (!qp || (step == STEP_RECOVERED && !qp->retrying))
 		return;
@@ -100,21 +100,27 @@ SEC("raw_tp/rvt_cq_enter")
 int rdmavt_completion(u64 *args)
 {
 	u64 ib_cq = args[0], wc = args[1], ib_qp;
-	struct completion_record record = { .cq = PEEK(u64, ib_cq + layout.cq_uobject) };
-	struct cq *cq = bpf_map_lookup_elem(&cqs, &record.cq);
+	u64 uobject = PEEK(u64, ib_cq + layout.cq_uobject);
+	struct cq *cq = find_cq(uobject);
+	struct completion_record *record;
+	u32 opcode, status;
 
 	if (!cq)
 		return 0;
 	ib_qp = PEEK(u64, wc + layout.wc_qp);
-	record.qpn = PEEK(u32, ib_qp + layout.qp_num);
-	record.opcode = PEEK(u32, wc + layout.wc_opcode);
-	record.status = PEEK(u32, wc + layout.wc_status);
-	record.bytes = PEEK(u32, wc + layout.wc_byte_len);
-	if (!record.status && !(record.opcode & WC_RECEIVE))
+	opcode = PEEK(u32, wc + layout.wc_opcode);
+	status = PEEK(u32, wc + layout.wc_status);
+	if (!status && !(opcode & WC_RECEIVE))
 		rdmavt_step(ib_qp, STEP_RECOVERED, 0);
 	// The tracepoint does not say whether the entry is solicited; a failure always is.
-	if (note_completion(cq, &record, rdmavt_arming(ib_cq), record.status, PATH_RDMAVT))
+	if (note_completion(cq, rdmavt_arming(ib_cq), status, PATH_RDMAVT))
 		credit_interrupt(cq);
+	record = reserve_completion(cq, uobject, PEEK(u32, ib_qp + layout.qp_num), status);
+	if (!record)
+		return 0;
+	record->opcode = opcode;
+	record->bytes = PEEK(u32, wc + layout.wc_byte_len);
+	submit(record);
 	return 0;
 }
 
@@ -122,7 +128,7 @@ int rdmavt_completion(u64 *args)
 ON_ENTRY(rdmavt_work, 1)
 {
 	u64 uobject = PEEK(u64, arg1 - layout.rvt_cq_work + layout.cq_uobject);
-	struct cq *cq = bpf_map_lookup_elem(&cqs, &uobject);
+	struct cq *cq = find_cq(uobject);
 
 	if (cq)
 		cq->deferred = bpf_ktime_get_ns();

@@ -103,6 +103,12 @@ struct wait_record {
 	u32 errno;
 };
 
+// sp and pc say where the thread left user space.
+struct waiting_record {
+	struct wait_record wait;
+	u64 sp, pc;
+};
+
 struct notify_record {
 	struct header header;
 	u64 cq;
@@ -115,7 +121,7 @@ struct notify_record {
 struct completion_record {
 	struct header header;
 	u64 cq;
-	u32 qpn, opcode, status, bytes;
+	u32 qpn, opcode, status, bytes, skipped, pad;
 };
 
 struct cq_state_record {
@@ -196,6 +202,7 @@ EXPORT_TYPE(struct, qp_record);
 EXPORT_TYPE(struct, modify_record);
 EXPORT_TYPE(struct, destroy_record);
 EXPORT_TYPE(struct, wait_record);
+EXPORT_TYPE(struct, waiting_record);
 EXPORT_TYPE(struct, notify_record);
 EXPORT_TYPE(struct, completion_record);
 EXPORT_TYPE(struct, cq_state_record);

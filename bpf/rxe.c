@@ -11,7 +11,8 @@ enum { RXE_NOTIFY_SOLICITED = 1, RXE_NOTIFY_NEXT = 2, PSN_MASK = 0xffffff };
 // These two are user ABI: the start of struct ib_uverbs_wc, and places in struct rxe_queue_buf.
 struct user_completion {
 	u64 wr_id;
-	u32 status, opcode, vendor_err, byte_len, immediate, qp_num;
+	u32 status, opcode, vendor_err, byte_len;
+	u64 immediate_and_qpn;
 };
 enum { RING_INDEX_MASK = 4, RING_PRODUCER = 128, RING_CONSUMER = 256 };
 
@@ -33,18 +34,23 @@ static __always_inline u32 rxe_queued(u64 ib_cq)
 // rxe_cq_post(cq, cqe, solicited)
 ON_ENTRY(rxe_completion, 3)
 {
-	struct completion_record record = { .cq = LOAD(u64, arg1 + layout.cq_uobject) };
-	struct cq *cq = bpf_map_lookup_elem(&cqs, &record.cq);
-	struct user_completion entry;
+	struct user_completion *entry = (void *)arg2;
+	u64 uobject = LOAD(u64, arg1 + layout.cq_uobject);
+	struct cq *cq = find_cq(uobject);
+	struct completion_record *record;
+	u32 qpn;
 
 	if (!cq)
 		return;
-	bpf_probe_read_kernel(&entry, sizeof(entry), (void *)arg2);
-	record.qpn = entry.qp_num;
-	record.opcode = entry.opcode;
-	record.status = entry.status;
-	record.bytes = entry.byte_len;
-	note_completion(cq, &record, rxe_arming(arg1, typed), (u32)arg3, PATH_RXE);
+	note_completion(cq, rxe_arming(arg1, typed), (u32)arg3, PATH_RXE);
+	// The kernel's own form of the entry has a pointer there, which the verifier lets us read only whole.
+	qpn = number(LOAD(u64, &entry->immediate_and_qpn)) >> 32;
+	record = reserve_completion(cq, uobject, qpn, LOAD(u32, &entry->status));
+	if (!record)
+		return;
+	record->opcode = LOAD(u32, &entry->opcode);
+	record->bytes = LOAD(u32, &entry->byte_len);
+	submit(record);
 }
 
 static __always_inline bool psn_after(u32 psn, u32 other)
@@ -148,9 +154,7 @@ static __always_inline void answer_received(struct qp *qp, u32 psn, u8 opcode, u
 
 static __always_inline struct qp *find_rxe_qp(u64 rxe_qp)
 {
-	u64 ib_qp = rxe_qp + layout.rxe_qp_ibqp;
-
-	return bpf_map_lookup_elem(&qps, &ib_qp);
+	return find_qp(rxe_qp + layout.rxe_qp_ibqp);
 }
 
 static __always_inline void packet_sent(bool typed, u64 rxe_qp, u64 packet)

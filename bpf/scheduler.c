@@ -60,7 +60,7 @@ int thread_waking(u64 *args)
 	if (!uses_rdma(task->tgid))
 		return 0;
 	tid = task->pid;
-	thread = bpf_map_lookup_elem(&threads, &tid);
+	thread = find_thread(tid);
 	cpu = this_cpu();
 	if (!thread || !cpu)
 		return 0;
@@ -82,7 +82,7 @@ static __always_inline void follow_poller(struct thread *thread, u32 tid, u64 no
 {
 	u8 how = how_thread_waits(thread, thread->channel);
 
-	if (thread->verb && (!how || now - last_waiting(thread) > REJOIN_TIME))
+	if (thread->verb && (!how || moved_on(thread, now, REJOIN_TIME)))
 		abandon_wait(thread, tid);
 	if (how && !thread->verb)
 		begin_wait(thread, how, now);
@@ -91,7 +91,7 @@ static __always_inline void follow_poller(struct thread *thread, u32 tid, u64 no
 static __always_inline void switch_out(struct task_struct *task, bool preempted)
 {
 	u32 tid = task->pid, state = preempted ? TASK_RUNNING : task_state(task, true);
-	struct thread *thread = bpf_map_lookup_elem(&threads, &tid) ?: adopt_thread((u64)task);
+	struct thread *thread = find_thread(tid) ?: adopt_thread((u64)task, tid);
 	u64 now;
 
 	if (!thread || task->flags & PF_EXITING)
@@ -114,7 +114,7 @@ static __always_inline void switch_out(struct task_struct *task, bool preempted)
 static __always_inline void switch_in(struct task_struct *task, struct task_struct *previous)
 {
 	u32 tid = task->pid;
-	struct thread *thread = bpf_map_lookup_elem(&threads, &tid);
+	struct thread *thread = find_thread(tid);
 	u64 now, held;
 
 	if (!thread)
@@ -130,6 +130,8 @@ static __always_inline void switch_in(struct task_struct *task, struct task_stru
 			     bpf_get_smp_processor_id(), previous);
 	if (!thread->ran)
 		thread->ran = now;
+	else if (held && !thread->notified)
+		thread->ran += now - held; // Time that it was kept off its CPU is no time away from the channel.
 	// No probe sees poll return, so getting the CPU back ends the wait.
 	if (!thread->in_call && thread->notified) {
 		thread->polled = thread->verb != VERB_GET_CQ_EVENT;
@@ -160,10 +162,10 @@ int thread_exit(u64 *args)
 		return 0;
 	record.header.time = bpf_ktime_get_ns();
 	record.signal = task->exit_code & 0x7f;
-	thread = bpf_map_lookup_elem(&threads, &record.header.tid);
+	thread = find_thread(record.header.tid);
 	if (thread && (s64)(last_waiting(thread) - thread->start) >= (s64)settings.stall)
 		announce_wait(thread, record.header.tid, record.header.time);
-	bpf_map_delete_elem(&threads, &record.header.tid);
+	remove_thread(record.header.tid);
 	EMIT(record);
 	return 0;
 }

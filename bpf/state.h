@@ -5,6 +5,7 @@
 #include "kernel.h"
 #include "layout.h"
 #include "records.h"
+#include "table.h"
 
 #define MILLISECOND 1000000ULL
 
@@ -17,12 +18,6 @@ const volatile struct settings settings;
 
 // Set only once every probe is attached, so that no object is seen by half of them.
 u32 trace_all;
-
-struct losses {
-	u64 ring_full, table_full;
-};
-
-struct losses losses;
 
 // A thread of a process that uses RDMA, and the wait that it is in.
 struct thread {
@@ -42,6 +37,12 @@ struct thread {
 	u64 examined, holder_seen;
 };
 
+// thinning keeps a long run of like events from filling the trace.
+struct thinning {
+	u64 last;
+	u32 run, skipped;
+};
+
 // A user CQ, and how far its next event has come.
 struct cq {
 	u64 ib_cq, channel;
@@ -49,12 +50,9 @@ struct cq {
 	u64 origin, irq_thread, queued, deferred;
 	u32 irq, origin_cpu;
 	u32 path, pid;
-};
-
-// thinning keeps a storm of NAKs from filling the trace.
-struct thinning {
-	u64 last;
-	u32 run, skipped;
+	// The run of successful completions that one QP is in.
+	struct thinning successes;
+	u32 successful_qpn;
 };
 
 struct qp {
@@ -74,18 +72,10 @@ struct cpu {
 	u32 notified_pid;
 };
 
-#define TABLE(name, map_type, entries, key_type, value_type) \
-	struct {                                             \
-		__uint(type, map_type);                      \
-		__uint(max_entries, entries);                \
-		__uint(key_size, sizeof(key_type));          \
-		__uint(value_size, sizeof(value_type));      \
-	} name SEC(".maps")
-
-TABLE(threads, MAP_HASH, 16384, u32, struct thread);
+OBJECT_TABLE(thread, 15)
 // CQs are keyed by their ib_uobject, and QPs by their ib_qp.
-TABLE(cqs, MAP_HASH, 16384, u64, struct cq);
-TABLE(qps, MAP_HASH, 65536, u64, struct qp);
+OBJECT_TABLE(cq, 15)
+OBJECT_TABLE(qp, 17)
 TABLE(cpus, MAP_PERCPU_ARRAY, 1, u32, struct cpu);
 
 // traced has a byte for every possible pid: the scheduler's hooks run for all processes, and this
@@ -145,25 +135,31 @@ static __always_inline struct cpu *this_cpu(void)
 	return bpf_map_lookup_elem(&cpus, &zero);
 }
 
-// emit never wakes the reader, which comes by on a timer.
-static __always_inline bool emit(void *record, u64 size)
+// reserve makes room for a record, which submit hands over.
+static __always_inline void *reserve(u64 size)
 {
 	u32 shard = settings.ring_mask ? bpf_get_smp_processor_id() & settings.ring_mask : 0;
 	void *ring = bpf_map_lookup_elem(&rings, &shard);
+	void *room = ring ? bpf_ringbuf_reserve(ring, size, 0) : 0;
 
-	if (ring && !bpf_ringbuf_output(ring, record, size, RING_NO_WAKEUP))
-		return true;
-	__sync_fetch_and_add(&losses.ring_full, 1);
-	return false;
+	if (!room)
+		__sync_fetch_and_add(&losses.ring_full, 1);
+	return room;
 }
 
-#define EMIT(record) emit(&(record), sizeof(record))
-
-static __always_inline void *insert(void *table, void *key, void *value)
+// submit never wakes the reader, which comes by on a timer.
+static __always_inline void submit(void *record)
 {
-	if (bpf_map_update_elem(table, key, value, UPDATE_ANY)) {
-		__sync_fetch_and_add(&losses.table_full, 1);
-		return 0;
-	}
-	return bpf_map_lookup_elem(table, key);
+	bpf_ringbuf_submit(record, RING_NO_WAKEUP);
 }
+
+// EMIT copies a record out, and reports whether there was room. That is cheaper than bpf_ringbuf_output.
+#define EMIT(record)                                                \
+	({                                                          \
+		typeof(record) *room_ = reserve(sizeof(record));    \
+		if (room_) {                                        \
+			*room_ = (record);                          \
+			submit(room_);                              \
+		}                                                   \
+		room_ != 0;                                         \
+	})

@@ -18,7 +18,7 @@ static __noinline struct thread *enter_verb(u8 verb)
 
 static __always_inline struct thread *thread_in_verb(u32 tid)
 {
-	struct thread *thread = bpf_map_lookup_elem(&threads, &tid);
+	struct thread *thread = find_thread(tid);
 
 	return thread && thread->in_call && !on_channel(thread->verb) ? thread : 0;
 }
@@ -97,7 +97,7 @@ ON_ENTRY(destroy_qp, 2)
 	forget_qp(arg1);
 }
 
-// A record is too large for the stack once adopt_qp has had its share, so it is built apart.
+// A record is too large for the stack once admit_qp has had its share, so it is built apart.
 static __noinline void emit_modify(struct qp *qp, u64 attr, u32 mask)
 {
 	struct modify_record record = { { bpf_ktime_get_ns(), RECORD_MODIFY, bpf_get_current_pid_tgid() } };
@@ -114,7 +114,7 @@ ON_ENTRY(modify_qp, 3)
 {
 	const u32 attr_send_psn = 1 << 16;
 	struct thread *thread = PEEK(u64, arg1 + layout.qp_uobject) ? enter_verb(VERB_MODIFY_QP) : 0;
-	struct qp *qp = adopt_qp(arg1, false);
+	struct qp *qp = admit_qp(number(arg1), false) ? find_qp(arg1) : 0;
 
 	if (!qp)
 		return;

@@ -3,7 +3,6 @@
 // joined here, so that each wait costs one record.
 #include "state.h"
 
-// A thread that leaves poll and is back on its channel within this time never stopped waiting.
 #define REJOIN_TIME (5 * MILLISECOND)
 
 static __always_inline bool on_channel(u8 verb)
@@ -23,6 +22,15 @@ static __always_inline void begin_wait(struct thread *thread, u8 verb, u64 start
 static __always_inline u64 last_waiting(struct thread *thread)
 {
 	return thread->ran ?: thread->woken ?: thread->start;
+}
+
+// moved_on reports whether a thread that left poll with no event has stopped waiting. One that is
+// back on its channel within the length of its last sleep, or within grace, never did.
+static __always_inline bool moved_on(struct thread *thread, u64 now, s64 grace)
+{
+	s64 away = now - last_waiting(thread);
+
+	return away > grace && away > (s64)(thread->woken - thread->slept);
 }
 
 static __always_inline void describe_wait(struct wait_record *record, struct thread *thread)
@@ -59,13 +67,18 @@ static __always_inline void abandon_wait(struct thread *thread, u32 tid)
 // announce_wait reports a wait that has passed the threshold, once.
 static __always_inline bool announce_wait(struct thread *thread, u32 tid, u64 now)
 {
-	struct wait_record record = { { now, RECORD_WAITING, tid } };
+	struct waiting_record record = { { { now, RECORD_WAITING, tid } } };
+	u64 registers;
 
-	describe_wait(&record, thread);
-	if (!record.verb || (s64)(now - record.start) < (s64)settings.stall)
+	describe_wait(&record.wait, thread);
+	if (!record.wait.verb || (s64)(now - record.wait.start) < (s64)settings.stall)
 		return false;
-	if (!thread->announced)
-		thread->announced = EMIT(record);
+	if (thread->announced)
+		return true;
+	registers = user_registers(thread->task);
+	record.sp = PEEK(u64, registers + REG_SP * sizeof(u64));
+	record.pc = PEEK(u64, registers + REG_PC * sizeof(u64));
+	thread->announced = EMIT(record);
 	return true;
 }
 
@@ -120,7 +133,7 @@ ON_ENTRY(channel_read, 1)
 	// With in_call still set, the return probe was missed, and that wait's end is unknown.
 	if (thread->in_call)
 		thread->verb = 0;
-	if (thread->verb && now - last_waiting(thread) > REJOIN_TIME)
+	if (thread->verb && moved_on(thread, now, REJOIN_TIME))
 		abandon_wait(thread, pid_tid);
 	if (!thread->verb)
 		begin_wait(thread, VERB_GET_CQ_EVENT, now);
@@ -131,7 +144,7 @@ ON_ENTRY(channel_read, 1)
 ON_RETURN(channel_read_done, 4)
 {
 	u32 tid = bpf_get_current_pid_tgid();
-	struct thread *thread = bpf_map_lookup_elem(&threads, &tid);
+	struct thread *thread = find_thread(tid);
 	bool counted;
 
 	if (!thread || !thread->in_call)
@@ -148,15 +161,12 @@ ON_RETURN(channel_read_done, 4)
 }
 
 // note_completion is for drivers that write completions in the kernel. It reports whether this one raises an event.
-static __always_inline bool note_completion(struct cq *cq, struct completion_record *record, u8 armed, bool solicited,
-					    u32 path)
+static __always_inline bool note_completion(struct cq *cq, u8 armed, bool solicited, u32 path)
 {
 	u64 now = bpf_ktime_get_ns();
 	bool raises = armed == ARMED_NEXT || (armed == ARMED_SOLICITED && solicited);
 
-	record->header.time = cq->completed = now;
-	record->header.type = RECORD_COMPLETION;
-	EMIT(*record);
+	cq->completed = now;
 	if (raises || !cq->path) {
 		cq->path = path;
 		cq->origin = raises ? now : 0;
@@ -166,11 +176,44 @@ static __always_inline bool note_completion(struct cq *cq, struct completion_rec
 	return raises;
 }
 
+// is_routine picks the completions that are only counted. Once a QP has had 256 successes running,
+// one a millisecond is kept: so is any that follows a pause, which is the one that ends a stall.
+static __always_inline bool is_routine(struct cq *cq, u32 qpn, u32 status)
+{
+	struct thinning *run = &cq->successes;
+	u64 gap = cq->completed - run->last;
+
+	if (status || qpn != cq->successful_qpn || gap >= settings.stall / 2)
+		run->run = 0;
+	if (run->run < 256) {
+		run->run++;
+	} else if (gap < MILLISECOND && gap < settings.stall / 8) {
+		run->skipped++;
+		return true;
+	}
+	cq->successful_qpn = qpn;
+	run->last = cq->completed;
+	return false;
+}
+
+// reserve_completion begins the record of the completion that has just been noted, unless that is routine.
+static __always_inline struct completion_record *reserve_completion(struct cq *cq, u64 uobject, u32 qpn, u32 status)
+{
+	struct completion_record *record = is_routine(cq, qpn, status) ? 0 : reserve(sizeof(*record));
+
+	if (!record)
+		return 0;
+	*record = (struct completion_record){ { cq->completed, RECORD_COMPLETION }, uobject, qpn, .status = status,
+					      .skipped = cq->successes.skipped };
+	cq->successes.skipped = 0;
+	return record;
+}
+
 // ib_uverbs_comp_handler(cq, channel)
 ON_ENTRY(completion_event, 1)
 {
 	struct notify_record record = { .cq = LOAD(u64, arg1 + layout.cq_uobject) };
-	struct cq *cq = bpf_map_lookup_elem(&cqs, &record.cq) ?: adopt_cq(record.cq);
+	struct cq *cq = find_cq(record.cq) ?: adopt_cq(record.cq);
 	struct cpu *cpu = this_cpu();
 
 	if (!cq || !cpu)

@@ -53,6 +53,7 @@ func (t *Tracer) takeStock(options Options) error {
 			return err
 		}
 	}
+	t.adoptDestroyCalls()
 	return nil
 }
 

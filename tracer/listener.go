@@ -60,7 +60,7 @@ func (l listener) Destroyed(object decode.Destroyed) {
 }
 
 func (l listener) Overdue(thread *decode.Thread) {
-	l.stacks.take(thread.PID, thread.TID)
+	l.stacks.take(stackRequest{pid: thread.PID, tid: thread.TID, sp: thread.Overdue.SP, pc: thread.Overdue.PC})
 	if thread.Overdue.Verb.OnChannel() {
 		l.sampleSoon()
 	}

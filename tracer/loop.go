@@ -15,6 +15,8 @@ const (
 
 	shortestTick = 5 * time.Millisecond
 	longestTick  = 25 * time.Millisecond
+	// idleTick is for while no traced process uses RDMA.
+	idleTick = 50 * time.Millisecond
 	// tickPerThread keeps the watchdog to a few percent of one CPU, however many threads there are.
 	tickPerThread = 50 * time.Microsecond
 )
@@ -42,17 +44,15 @@ func (t *Tracer) loop() {
 		switch {
 		case busy:
 			timer.Reset(0)
+		case t.calls != nil:
+			// A new QP's posts go unseen until its record has been read.
+			timer.Reset(shortestTick)
 		case len(t.decoder.Threads) == 0:
-			timer.Reset(2 * shortestTick)
+			timer.Reset(idleTick)
 		default:
-			timer.Reset(min(t.lookPeriod(), longestTick))
+			timer.Reset(min(t.watchdog.period, longestTick))
 		}
 	}
-}
-
-// lookPeriod is how often threads are looked at: a stall is caught before it has lasted half as long again.
-func (t *Tracer) lookPeriod() time.Duration {
-	return max(time.Duration(t.meta.Stall)/2, shortestTick, time.Duration(len(t.decoder.Threads))*tickPerThread)
 }
 
 // tick reports whether the rings are filling fast.
@@ -66,8 +66,7 @@ func (t *Tracer) tick() (busy bool) {
 
 func (t *Tracer) drain() (busy bool) {
 	began := now()
-	busy, err := t.rings.drain(t.decoder.Decode)
-	t.watchdog.fail(err)
+	busy = t.rings.drain(t.decoder.Decode)
 	if t.calls != nil {
 		t.calls.Drain(began)
 	}

@@ -4,6 +4,7 @@ package tracer
 
 import (
 	"encoding/json"
+	"errors"
 	"sync"
 
 	"github.com/rdmatrace/rdmatrace/internal/event"
@@ -24,6 +25,8 @@ type stackTaker struct {
 
 type stackRequest struct {
 	pid, tid int64
+	// sp and pc are from the probes, or 0. The kernel tells them to others only of a thread that sleeps.
+	sp, pc uint64
 	// copied dates the stack, so that one taken too late is not given to the stall that asked for it.
 	copied   int64
 	snapshot *ustack.Snapshot
@@ -38,9 +41,9 @@ func startStackTaker(emit func(...trace.Event)) *stackTaker {
 }
 
 // take never blocks: in a flood of stalls, some go without a stack.
-func (s *stackTaker) take(pid, tid int64) {
+func (s *stackTaker) take(request stackRequest) {
 	select {
-	case s.wanted <- stackRequest{pid: pid, tid: tid}:
+	case s.wanted <- request:
 	default:
 	}
 }
@@ -49,8 +52,11 @@ func (s *stackTaker) copyStacks(copied chan<- stackRequest) {
 	defer close(copied)
 	for request := range s.wanted {
 		var err error
-		// A thread that has woken since has no stack to give.
-		if request.snapshot, err = ustack.Capture(int(request.pid), int(request.tid)); err == nil {
+		request.snapshot, err = ustack.Capture(int(request.pid), int(request.tid))
+		if errors.Is(err, ustack.ErrNotAsleep) && request.sp != 0 {
+			request.snapshot, err = ustack.CaptureAt(int(request.pid), int(request.tid), request.sp, request.pc)
+		}
+		if err == nil {
 			request.copied = now()
 			copied <- request
 		}

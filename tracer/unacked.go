@@ -31,8 +31,8 @@ const destroyGrace = int64(2 * time.Second)
 // call hangs in libibverbs after the kernel is done, where no probe fires.
 type destroyCall struct {
 	decode.Destroyed
-	nextLook int64
-	hung     bool
+	nextLook, flags int64
+	hung            bool
 }
 
 func (t *Tracer) watchDestroyCall(object decode.Destroyed) {
@@ -69,7 +69,7 @@ func (t *Tracer) inspectDestroyCall(call *destroyCall, at int64) bool {
 		// Memory that cannot be read is a process on its way out: the hang never ended.
 		return false
 	case call.hung:
-		t.queue.Add(event.New(at, event.Wait{TID: call.TID, Verb: verb, Duration: at - call.Time}))
+		t.queue.Add(event.New(at, event.Wait{TID: call.TID, Verb: verb, Duration: at - call.Time, Flags: call.flags}))
 		return true
 	case !readable || unacked.Acked == unacked.Read:
 		return true
@@ -77,8 +77,8 @@ func (t *Tracer) inspectDestroyCall(call *destroyCall, at int64) bool {
 		return at-call.Time > destroyGrace
 	}
 	call.hung = true
-	t.queue.Add(event.New(at, event.Waiting{TID: call.TID, Verb: verb, Age: at - call.Time}), event.New(at, unacked))
-	t.stacks.take(call.PID, call.TID)
+	t.queue.Add(event.New(at, event.Waiting{TID: call.TID, Verb: verb, Age: at - call.Time, Flags: call.flags}), event.New(at, unacked))
+	t.stacks.take(stackRequest{pid: call.PID, tid: call.TID})
 	return false
 }
 
@@ -95,24 +95,35 @@ func (c *destroyCall) condition() uint64 {
 
 // sleepsOnCondition reports whether the thread is in a futex call on this very object's condition variable.
 func (c *destroyCall) sleepsOnCondition() bool {
-	line, err := os.ReadFile(fmt.Sprintf("/proc/%d/task/%d/syscall", c.PID, c.TID))
+	address, asleep := futexOf(c.PID, c.TID)
+	return asleep && address-c.condition() < conditionSize
+}
+
+// futexOf gives the futex that a thread sleeps on, if it does.
+func futexOf(pid, tid int64) (address uint64, asleep bool) {
+	line, err := os.ReadFile(fmt.Sprintf("/proc/%d/task/%d/syscall", pid, tid))
 	if err != nil {
-		return false
+		return 0, false
 	}
 	var number int
-	var address uint64
 	_, err = fmt.Sscanf(string(line), "%d %v", &number, &address)
-	return err == nil && number == unix.SYS_FUTEX && address-c.condition() < conditionSize
+	return address, err == nil && number == unix.SYS_FUTEX
+}
+
+func readWord(tid int64, address uint64) (word uint64, readable bool) {
+	var bytes [8]byte
+	local := unix.Iovec{Base: &bytes[0], Len: uint64(len(bytes))}
+	remote := unix.RemoteIovec{Base: uintptr(address), Len: len(bytes)}
+	_, err := unix.ProcessVMReadv(int(tid), []unix.Iovec{local}, []unix.RemoteIovec{remote}, 0)
+	return binary.LittleEndian.Uint64(bytes[:]), err == nil
 }
 
 func (c *destroyCall) counts() (event.Unacked, bool) {
-	var acked [8]byte
-	local := unix.Iovec{Base: &acked[0], Len: uint64(len(acked))}
-	remote := unix.RemoteIovec{Base: uintptr(c.condition() + conditionSize), Len: len(acked)}
-	if _, err := unix.ProcessVMReadv(int(c.TID), []unix.Iovec{local}, []unix.RemoteIovec{remote}, 0); err != nil {
+	acked, readable := readWord(c.TID, c.condition()+conditionSize)
+	if !readable {
 		return event.Unacked{}, false
 	}
-	first, second := int64(binary.NativeEndian.Uint32(acked[:])), int64(binary.NativeEndian.Uint32(acked[4:]))
+	first, second := int64(uint32(acked)), int64(acked>>32)
 	switch {
 	case c.CQ == 0:
 		return event.Unacked{TID: c.TID, Read: c.AsyncEventsRead, Acked: first, Async: 1}, true

@@ -19,6 +19,7 @@ const (
 
 // watchdog finds the waits that are overdue while they last. No probe fires during a stall.
 type watchdog struct {
+	period    time.Duration
 	nextLook  int64
 	finalLook bool
 	err       error
@@ -35,35 +36,50 @@ func (t *Tracer) inspectThreads() {
 	if at < t.watchdog.nextLook && !t.watchdog.finalLook {
 		return
 	}
-	t.watchdog.nextLook = at + int64(t.lookPeriod())*3/4
-	budget := matchesPerLook
+	budget, calm := matchesPerLook, true
 	for tid, thread := range t.decoder.Threads {
 		status, err := t.probes.InspectThread(tid)
+		if status == bpfobj.ProbesThreadStatusTHREAD_NEWLY_ASLEEP && t.findChannel(thread, &budget) {
+			status, err = t.probes.InspectThread(tid)
+		}
 		t.watchdog.fail(err)
 		switch status {
-		case bpfobj.ProbesThreadStatusTHREAD_NEWLY_ASLEEP:
-			t.findChannel(thread, &budget)
 		case bpfobj.ProbesThreadStatusTHREAD_GONE:
 			delete(t.decoder.Threads, tid)
+		case bpfobj.ProbesThreadStatusTHREAD_NEARLY_DUE, bpfobj.ProbesThreadStatusTHREAD_OVERDUE:
+			calm = false
 		}
 		if status != bpfobj.ProbesThreadStatusTHREAD_OVERDUE {
 			thread.Overdue = nil
 		}
 	}
+	t.watchdog.period = t.lookPeriod(calm)
+	t.watchdog.nextLook = at + int64(t.watchdog.period)*3/4
+}
+
+// lookPeriod is short enough to catch a stall before it has lasted half as long again. It is calm
+// if no wait has lasted a quarter of the threshold yet.
+func (t *Tracer) lookPeriod(calm bool) time.Duration {
+	period := time.Duration(t.meta.Stall) / 2
+	if calm {
+		period = time.Duration(t.meta.Stall) * 5 / 4
+	}
+	return max(period, shortestTick, time.Duration(len(t.decoder.Threads))*tickPerThread)
 }
 
 // findChannel asks whether a thread that sleeps in no probed call is on one of its process's channels.
-func (t *Tracer) findChannel(thread *decode.Thread, budget *int) {
+func (t *Tracer) findChannel(thread *decode.Thread, budget *int) bool {
 	for _, channel := range t.decoder.Channels(thread.PID) {
 		if *budget--; *budget < 0 {
-			return
+			break
 		}
 		matched, err := t.probes.MatchChannel(thread.TID, channel.Address)
 		t.watchdog.fail(err)
 		if matched {
-			return
+			return true
 		}
 	}
+	return false
 }
 
 func (t *Tracer) inspectOverdue() {

@@ -67,6 +67,8 @@ type Completion struct {
 	Bytes  int64  `json:"bytes"`
 	// Earlier is set on a failure: 1 if the QP had completed work before, 0 if not.
 	Earlier int64 `json:"earlier"`
+	// Skipped counts the routine successes since the CQ's previous Completion, which have no event of their own.
+	Skipped int64 `json:"skipped"`
 }
 
 // CQState is what a CQ held while a thread was overdue on its channel.
@@ -127,7 +129,8 @@ type Call struct {
 // Unacked says that a destroy call, done in the kernel, is waiting in libibverbs for events that
 // the program read and never acknowledged. A Waiting event for the same thread comes with it.
 type Unacked struct {
-	TID   int64 `json:"tid"`
+	TID int64 `json:"tid"`
+	// Read is -1 if the call began before the recording.
 	Read  int64 `json:"read"`
 	Acked int64 `json:"acked"`
 	// Async is 1 if they are asynchronous events, and 0 if completion events.

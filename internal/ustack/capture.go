@@ -30,7 +30,7 @@ type Snapshot struct {
 
 // Capture copies the stack of a sleeping thread. It needs the right to ptrace, but does not use it to attach.
 func Capture(pid, tid int) (*Snapshot, error) {
-	task := fmt.Sprintf("/proc/%d/task/%d/", pid, tid)
+	task := taskFolder(pid, tid)
 	before, err := readSleep(task)
 	if err != nil {
 		return nil, fmt.Errorf("stack of thread %d: %w", tid, err)
@@ -45,6 +45,19 @@ func Capture(pid, tid int) (*Snapshot, error) {
 	s.openCode(tid)
 	return s, nil
 }
+
+// CaptureAt copies the stack of a thread that is busy in the kernel or waiting for a CPU, given where
+// it left user space. The copy is true only if the thread is still in that call afterwards.
+func CaptureAt(pid, tid int, sp, pc uint64) (*Snapshot, error) {
+	s := &Snapshot{pc: pc, sp: sp}
+	if err := s.copyStack(taskFolder(pid, tid)); err != nil {
+		return nil, fmt.Errorf("stack of thread %d: %w", tid, err)
+	}
+	s.openCode(tid)
+	return s, nil
+}
+
+func taskFolder(pid, tid int) string { return fmt.Sprintf("/proc/%d/task/%d/", pid, tid) }
 
 // Close releases the files. It may be called more than once.
 func (s *Snapshot) Close() {

@@ -60,13 +60,15 @@ type ProbesCmRecord struct {
 }
 
 type ProbesCompletionRecord struct {
-	_      structs.HostLayout
-	Header ProbesHeader
-	Cq     uint64
-	Qpn    uint32
-	Opcode uint32
-	Status uint32
-	Bytes  uint32
+	_       structs.HostLayout
+	Header  ProbesHeader
+	Cq      uint64
+	Qpn     uint32
+	Opcode  uint32
+	Status  uint32
+	Bytes   uint32
+	Skipped uint32
+	Pad     uint32
 }
 
 type ProbesCqRecord struct {
@@ -288,7 +290,8 @@ const (
 	ProbesThreadStatusTHREAD_UNREMARKABLE ProbesThreadStatus = 0
 	ProbesThreadStatusTHREAD_GONE         ProbesThreadStatus = 1
 	ProbesThreadStatusTHREAD_NEWLY_ASLEEP ProbesThreadStatus = 2
-	ProbesThreadStatusTHREAD_OVERDUE      ProbesThreadStatus = 3
+	ProbesThreadStatusTHREAD_NEARLY_DUE   ProbesThreadStatus = 3
+	ProbesThreadStatusTHREAD_OVERDUE      ProbesThreadStatus = 4
 )
 
 type ProbesTransportRecord struct {
@@ -317,6 +320,13 @@ type ProbesWaitRecord struct {
 	Verb     uint16
 	Flags    uint16
 	Errno    uint32
+}
+
+type ProbesWaitingRecord struct {
+	_    structs.HostLayout
+	Wait ProbesWaitRecord
+	Sp   uint64
+	Pc   uint64
 }
 
 // Names of all BPF objects in the ELF.
@@ -447,6 +457,7 @@ const (
 	ProbesVarExportedThreadStatus      = "exported_thread_status"
 	ProbesVarExportedTransportRecord   = "exported_transport_record"
 	ProbesVarExportedWaitRecord        = "exported_wait_record"
+	ProbesVarExportedWaitingRecord     = "exported_waiting_record"
 	ProbesVarLayout                    = "layout"
 	ProbesVarLosses                    = "losses"
 	ProbesVarPeeked                    = "peeked"
@@ -632,6 +643,7 @@ type ProbesVariableSpecs struct {
 	ExportedThreadStatus     *ebpf.VariableSpec `ebpf:"exported_thread_status"`
 	ExportedTransportRecord  *ebpf.VariableSpec `ebpf:"exported_transport_record"`
 	ExportedWaitRecord       *ebpf.VariableSpec `ebpf:"exported_wait_record"`
+	ExportedWaitingRecord    *ebpf.VariableSpec `ebpf:"exported_waiting_record"`
 	Layout                   *ebpf.VariableSpec `ebpf:"layout"`
 	Losses                   *ebpf.VariableSpec `ebpf:"losses"`
 	Peeked                   *ebpf.VariableSpec `ebpf:"peeked"`
@@ -705,6 +717,7 @@ type ProbesVariables struct {
 	ExportedThreadStatus     *ebpf.Variable `ebpf:"exported_thread_status"`
 	ExportedTransportRecord  *ebpf.Variable `ebpf:"exported_transport_record"`
 	ExportedWaitRecord       *ebpf.Variable `ebpf:"exported_wait_record"`
+	ExportedWaitingRecord    *ebpf.Variable `ebpf:"exported_waiting_record"`
 	Layout                   *ebpf.Variable `ebpf:"layout"`
 	Losses                   *ebpf.Variable `ebpf:"losses"`
 	Peeked                   *ebpf.Variable `ebpf:"peeked"`

@@ -71,7 +71,7 @@ func (d *Decoder) Decode(record []byte) {
 	case bpfobj.ProbesRecordTypeRECORD_TRANSPORT:
 		d.transport(view[bpfobj.ProbesTransportRecord](record))
 	case bpfobj.ProbesRecordTypeRECORD_WAITING:
-		d.waiting(view[bpfobj.ProbesWaitRecord](record))
+		d.waiting(view[bpfobj.ProbesWaitingRecord](record))
 	case bpfobj.ProbesRecordTypeRECORD_CQ_STATE:
 		d.cqState(view[bpfobj.ProbesCqStateRecord](record))
 	case bpfobj.ProbesRecordTypeRECORD_OFF_CPU:

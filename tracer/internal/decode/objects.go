@@ -26,6 +26,8 @@ type Overdue struct {
 	Start   int64
 	Verb    event.Verb
 	Channel *Channel
+	// SP and PC are where the thread left user space.
+	SP, PC uint64
 	// NextLook is for whoever inspects it.
 	NextLook int64
 

@@ -37,8 +37,9 @@ func (d *Decoder) wait(r *bpfobj.ProbesWaitRecord) {
 	}
 }
 
-func (d *Decoder) waiting(r *bpfobj.ProbesWaitRecord) {
-	overdue := &Overdue{Start: int64(r.Start), Verb: event.Verb(r.Verb), reported: map[*CQ]cqCondition{}}
+func (d *Decoder) waiting(record *bpfobj.ProbesWaitingRecord) {
+	r := &record.Wait
+	overdue := &Overdue{Start: int64(r.Start), Verb: event.Verb(r.Verb), SP: record.Sp, PC: record.Pc, reported: map[*CQ]cqCondition{}}
 	body := event.Waiting{
 		TID: int64(r.Header.Tid), Verb: overdue.Verb, Age: age(&r.Header, r.Start), Flags: int64(r.Flags), Size: int64(r.Size),
 	}
@@ -74,6 +75,7 @@ func (d *Decoder) completion(r *bpfobj.ProbesCompletionRecord) {
 	}
 	completion := event.As[event.Completion](d.begin(&r.Header, event.KindCompletion))
 	completion.CQ, completion.QPN, completion.Status = cq.number, int64(r.Qpn), event.Status(r.Status)
+	completion.Skipped = int64(r.Skipped)
 	if completion.Status != event.StatusSuccess {
 		// A failed completion's other fields are undefined.
 		if failed := d.qps[QPKey{cq.Device, completion.QPN}]; failed != nil && failed.succeeded {
