@@ -11,20 +11,20 @@ import (
 	"github.com/rdmatrace/rdmatrace/test/standin"
 )
 
-// These cases test the stand-in itself. Their witness is ftrace, not rdmatrace.
+// These cases test the stand-in itself. Their witness is ftrace, not rdmatrace, whose own cases cover the other kernels.
 func init() {
 	for _, path := range []string{"rdmavt", "hfi1", "hfi1-thread", "mlx5"} {
-		onStandin("lab-path-"+path, allKernels, func(t *testing.T, g *guest) { testStandinPath(t, g, path) })
+		onStandin("lab-path-"+path, only61, func(t *testing.T, g *guest) { testStandinPath(t, g, path) })
 	}
-	onStandin("lab-hold-rdmavt", allKernels, func(t *testing.T, g *guest) {
+	onStandin("lab-hold-rdmavt", only61, func(t *testing.T, g *guest) {
 		testStandinHold(t, g, "rdmavt", "rvt_cq_enter", "send_complete")
 	})
-	onStandin("lab-hold-mlx5", allKernels, func(t *testing.T, g *guest) {
+	onStandin("lab-hold-mlx5", only61, func(t *testing.T, g *guest) {
 		testStandinHold(t, g, "mlx5", "mlx5_add_cq_to_tasklet", "mlx5_cq_tasklet_cb")
 	})
-	onStandin("lab-drop", allKernels, testStandinDrop)
-	onStandin("lab-ethernet", allKernels, testStandinEthernet)
-	onStandin("lab-fatal", allKernels, testStandinFatal)
+	onStandin("lab-drop", only61, testStandinDrop)
+	onStandin("lab-ethernet", only61, testStandinEthernet)
+	onStandin("lab-fatal", only61, testStandinFatal)
 }
 
 // standinCount reads one of the stand-in's counts, such as "events".
