@@ -10,9 +10,11 @@ LINT := $(TOOLS)/golangci-lint-$(LINT_VERSION)/golangci-lint
 # Selects guest cases, as in: make test-guest RUN=Guest/5.10/rnr
 RUN := .
 
+BENCH := go test -run='^$$' -benchtime=1x -timeout=60m
+
 PREFIX ?= /usr/local
 
-.PHONY: build install uninstall dist generate test test-unit test-guest lint portable demo clean
+.PHONY: build install uninstall dist generate test test-unit test-guest bench lint portable demo clean
 .NOTPARALLEL:
 
 build:
@@ -44,6 +46,14 @@ test-unit:
 test-guest:
 	@scripts/deps test
 	go test -v -count=1 -timeout=60m -run='$(value RUN)' ./test
+
+# docs/performance.md explains the figures.
+bench:
+	@scripts/deps bench
+	$(BENCH) -bench='Recording|Footprint' ./test
+	$(BENCH) -bench=Report ./cmd/rdmatrace
+	$(BENCH) -bench=Merge ./cmd/rdmatrace
+	$(BENCH) -bench=Page ./internal/report/html
 
 lint:
 	@scripts/deps build
