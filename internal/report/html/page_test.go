@@ -130,6 +130,18 @@ func testZoomAndPan(p *tab) {
 		p.t.Errorf("a range of 100 pixels chose %v", chosen)
 	}
 
+	before = width()
+	fingers := func(action string, points ...params) {
+		p.call("Input.dispatchTouchEvent", params{"type": action, "touchPoints": append([]params{}, points...)}, nil)
+		p.settle()
+	}
+	fingers("touchStart", params{"x": at.X, "y": at.Y}, params{"x": at.X + 100, "y": at.Y})
+	fingers("touchMove", params{"x": at.X, "y": at.Y}, params{"x": at.X + 200, "y": at.Y})
+	fingers("touchEnd")
+	if factor := before / width(); math.Abs(factor-2) > 0.1 {
+		p.t.Errorf("spreading two fingers twice as far zoomed by %v", factor)
+	}
+
 	heading := p.onTimeline("", "timeAt(20)")
 	p.drag(heading, heading, 0)
 	p.want("layout.rows.filter(row => row.machine === 0).length === 1 && layout.rows.length > 2")
@@ -146,6 +158,13 @@ func testHover(p *tab) {
 	p.wantText("#tooltip", "interrupt", "irq 45", "path mlx5", "cpu 3")
 	p.hover(p.onTimeline("mlx5_0 QP 17", "2.655975e9"))
 	p.want("byId('tooltip').hidden")
+
+	tasklet := p.onTimeline("CQ 1", "2.655997e9")
+	p.hover(tasklet)
+	for _, action := range []string{"mousePressed", "mouseReleased"} {
+		p.mouse(action, tasklet, params{"button": "left", "clickCount": 2})
+	}
+	p.want("view.from < 2.655995e9 && view.to > 2.656e9 && view.to - view.from < 6000")
 }
 
 func testConnections(p *tab) {
