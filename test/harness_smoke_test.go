@@ -10,6 +10,7 @@ import (
 // These cases test the lab itself, without rdmatrace.
 func init() {
 	onGuest("lab-pingpong", allKernels, testLabPingpong)
+	onGuest("lab-patching", allKernels, testLabPatching)
 	onGuest("lab-scripts", only61, testLabScripts)
 	onGuest("lab-cancel", only61, testLabCancel)
 	onPair("lab-pingpong", only61, testLabPairPingpong)
@@ -43,6 +44,20 @@ func testLabPairPingpong(t *testing.T, a, b *guest) {
 	a.run(`await_tcp 18515`)
 	wantContains(t, b.run(`ibv_rc_pingpong -d rxe0 -g 1 -e -n 50 $PEER`), "50 iters", a.IP(), b.IP())
 	wantContains(t, server.wait(), "50 iters")
+}
+
+// One CPU patches the scheduler's code while the other runs it. Without internal/lab/staletrap that
+// can freeze the guest within seconds.
+func testLabPatching(t *testing.T, g *guest) {
+	t.Log(g.run(`
+		taskset -c 1 bash -c 'yes | dd bs=1 | dd bs=1 of=/dev/null' &
+		taskset -pc 0 $$ >/dev/null
+		for turn in {1..10}; do
+			echo 1 >/proc/sys/kernel/sched_schedstats
+			echo 0 >/proc/sys/kernel/sched_schedstats
+		done
+		healed=$(cat /sys/module/staletrap/parameters/healed)
+		echo "$healed stale breakpoints since the boot"`))
 }
 
 func testLabScripts(t *testing.T, g *guest) {

@@ -34,6 +34,9 @@ type Config struct {
 	// InstructionClock gives one CPU whose clock counts instructions, so that
 	// timings repeat whatever else the host is doing.
 	InstructionClock bool
+
+	// staleTrapModule is empty for a guest with one CPU, which has no need of it.
+	staleTrapModule string
 }
 
 // Guest is a running virtual machine with the device rxe0 up. Its scripts find
@@ -90,6 +93,11 @@ func boot(ctx context.Context, config Config, count int) ([]*Guest, error) {
 	qemu, err := fetchQEMU(ctx)
 	if err != nil {
 		return nil, err
+	}
+	if !config.InstructionClock {
+		if config.staleTrapModule, err = cache.staleTrapModule(ctx); err != nil {
+			return nil, err
+		}
 	}
 	slots, err := takeSlots(ctx, slotDir, count)
 	if err != nil {
@@ -153,7 +161,8 @@ func (g *Guest) writeControlFiles(cache kernelCache) (err error) {
 	if g.controlDir, err = os.MkdirTemp("", "rdmatrace-guest-"); err != nil {
 		return err
 	}
-	settings := fmt.Sprintf("name=%s module_root=%s\nexport IP=%s NETDEV=d0\n", g.Name(), Quote(cache.path("image")), g.IP())
+	settings := fmt.Sprintf("name=%s module_root=%s stale_trap=%s\nexport IP=%s NETDEV=d0\n",
+		g.Name(), Quote(cache.path("image")), Quote(g.config.staleTrapModule), g.IP())
 	if g.peer != nil {
 		settings += fmt.Sprintf("export PEER=%s NETDEV=eth0\n", g.peer.IP())
 	}

@@ -26,7 +26,7 @@ const (
 // Kernels lists every kernel, oldest first.
 var Kernels = []Kernel{Linux510, Linux61, Linux612}
 
-//go:embed sh
+//go:embed sh staletrap
 var scripts embed.FS
 
 func script(name string) string {
@@ -138,15 +138,33 @@ func BuildModule(ctx context.Context, kernel Kernel, source fs.FS) (string, erro
 	if err != nil {
 		return "", err
 	}
-	if err := cache.download(ctx, "headers"); err != nil {
+	for _, what := range []string{"headers", "drivers"} {
+		if err := cache.download(ctx, what); err != nil {
+			return "", err
+		}
+	}
+	return cache.module(ctx, source)
+}
+
+// staleTrapModule builds the module that works around QEMU's stale breakpoints.
+func (c kernelCache) staleTrapModule(ctx context.Context) (string, error) {
+	source, err := fs.Sub(scripts, "staletrap")
+	if err != nil {
 		return "", err
 	}
+	if err := c.download(ctx, "headers"); err != nil {
+		return "", err
+	}
+	return c.module(ctx, source)
+}
+
+func (c kernelCache) module(ctx context.Context, source fs.FS) (string, error) {
 	sum, err := hashFiles(source)
 	if err != nil {
 		return "", err
 	}
-	return cache.produce(ctx, fmt.Sprintf("module-%x.ko", sum[:6]), func(output string) error {
-		return cache.compile(ctx, source, output)
+	return c.produce(ctx, fmt.Sprintf("module-%x.ko", sum[:6]), func(output string) error {
+		return c.compile(ctx, source, output)
 	})
 }
 
