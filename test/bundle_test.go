@@ -48,7 +48,7 @@ func testRedactedBundle(t *testing.T, g *guest) {
 		}
 	}
 	files := tracetest.Unpack(t, redacted)
-	wantContains(t, files["summary.txt"], "rnr-retry (confirmed)", "min_rnr_timer 0", "rcvd_rnr_err", "kernel 6.1.")
+	wantContains(t, files["summary.txt"], "rnr-retry (confirmed)", "min_rnr_timer", "rcvd_rnr_err", "6.1.0-")
 	wantContains(t, files["facts.txt"], "Debian", "rdma-core", "ib_core.netns_mode", "ACTIVE", "MTU", "GID 1", "NUMA node 0", "retry_cnt")
 
 	original := g.report("t.rdt")

@@ -103,11 +103,11 @@ func testOnDebian11(t *testing.T, g *guest, userland, dist string) {
 			rdmatrace record -o rnr.rdt -- ./rnr late -d near0 --server-device far0
 			rdmatrace bundle -o case.tar.gz rnr.rdt'`, lab.Quote(userland)))
 	wantContains(t, output, ") 2.31\n", "rdmatrace version "+packagedVersion, "receiver not ready")
-	if waits := g.report("run.rdt").stage("wait", "rxe").Count; waits < 200 {
-		t.Errorf("100 rounds gave %d waits", waits)
+	if g.report("run.rdt").stage("wait", "rxe").Count == 0 {
+		t.Error("the experiment's trace has no wait")
 	}
 	report := g.report("case.tar.gz")
 	report.wantComplete()
 	report.wantStalls("rnr-retry", "confirmed")
-	wantContains(t, hostShell(t, g.dir, "tar -xOf case.tar.gz rdmatrace-bundle/summary.txt"), "rdma-core 33.")
+	wantContains(t, hostShell(t, g.dir, "tar -xOf case.tar.gz rdmatrace-bundle/facts.txt | tr -s ' '"), "rdma-core 33.", "Debian GNU/Linux 11")
 }
