@@ -1,11 +1,14 @@
 package main
 
 import (
+	"encoding/binary"
 	"encoding/json"
 	"fmt"
+	"hash/crc32"
 	"math"
 	"math/rand/v2"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -151,6 +154,20 @@ func FuzzReaders(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestNewerFormatGetsItsRemedy(t *testing.T) {
+	const versionAt, sumAt = 12, 52
+	data := tracetest.Bytes(t, tracetest.Meta(1), "")
+	data[versionAt]++
+	binary.LittleEndian.PutUint32(data[sumAt:], crc32.Checksum(data[:sumAt], crc32.MakeTable(crc32.Castagnoli)))
+	t.Chdir(filepath.Dir(tracetest.Save(t, data)))
+	for _, command := range []string{"report", "timeline", "export --format jsonl", "bundle"} {
+		status, _, stderr := runForOutput(command + " .")
+		if status != exitFailed || !strings.Contains(stderr, "upgrade rdmatrace") || strings.Count(stderr, "\n") != 1 {
+			t.Errorf("%s: status %d and %q", command, status, stderr)
+		}
+	}
 }
 
 func isNotJSON(line string) bool { return !json.Valid([]byte(line)) }

@@ -120,6 +120,30 @@ func TestCutBundleGivesWhatItHas(t *testing.T) {
 	}
 }
 
+func TestAnyCutGivesTheStartOfEachTrace(t *testing.T) {
+	random, names := rand.New(rand.NewPCG(1, 1)), []string{"1.rdt", "2.rdt", "3.rdt"}
+	plain, path := archive(t, names...), filepath.Join(t.TempDir(), "cut.tar.gz")
+	for range 200 {
+		every := 500 + random.IntN(len(plain))
+		packed := compress(t, plain, every)
+		cut := len(gzipMagic) + random.IntN(len(packed)-len(gzipMagic))
+		traces, warnings, err := Find([]string{save(t, path, packed[:cut])})
+		whole := 0
+		for i, trace := range traces {
+			part := read(t, trace)
+			if !bytes.HasPrefix(content(names[i]), part) {
+				t.Fatalf("streams of %d, cut at %d: %s has changed", every, cut, trace.Name)
+			}
+			if len(part) == len(content(names[i])) {
+				whole++
+			}
+		}
+		if whole < len(names) && err == nil && len(warnings) == 0 {
+			t.Fatalf("streams of %d, cut at %d: only %d traces are whole, and nothing says so", every, cut, whole)
+		}
+	}
+}
+
 func TestRefusals(t *testing.T) {
 	dir := t.TempDir()
 	var huge bytes.Buffer
