@@ -35,6 +35,16 @@ enum gate_state { GATE_SHUT, GATE_OPEN, GATE_GLIMPSE };
 
 enum { SECOND = 1000000000, QP_NUM_OFFSET = 52, CODE_BYTES = 16, PIDS_PER_PAGE = 4096 };
 
+/* From <infiniband/verbs.h>: where an ibv_send_wr has these, and what they hold. */
+struct request {
+	__u32 opcode, flags;
+};
+enum { REQUEST_OFFSET = 28, WR_WRITE_WITH_IMM = 1, WR_SEND, WR_SEND_WITH_IMM, WR_SEND_WITH_INV = 9 };
+enum { SEND_SOLICITED = 1 << 2 };
+
+/* The values of event.PostedMessage and event.PostedSolicited. */
+enum { POSTED_MESSAGE = 1, POSTED_SOLICITED };
+
 struct gate {
 	__u64 since, budget;
 	/* strangers counts the hits from processes that are not traced. */
@@ -54,7 +64,7 @@ struct call {
 	/* The ibv_qp, ibv_srq or ibv_cq, and its ibv_context. */
 	__u64 handle, context;
 	__u32 qpn;
-	__u8 op, solicited, glimpse, unused;
+	__u8 op, value, glimpse, unused;
 };
 
 struct sample {
@@ -123,6 +133,18 @@ static __always_inline int pass(struct gate *gate, __u64 now, int ours)
 	return 0;
 }
 
+/* Tells whether the first request of a post will complete a receive at the other end. */
+static __always_inline int message_kind(__u64 send_wr)
+{
+	struct request request = {};
+
+	bpf_probe_read_user(&request, sizeof(request), (void *)send_wr + REQUEST_OFFSET);
+	if (request.opcode != WR_SEND_WITH_INV &&
+	    (request.opcode < WR_WRITE_WITH_IMM || request.opcode > WR_SEND_WITH_IMM))
+		return 0;
+	return request.flags & SEND_SOLICITED ? POSTED_SOLICITED : POSTED_MESSAGE;
+}
+
 static __always_inline int enter(struct registers *regs, int op, struct gate *gate)
 {
 	struct call call = { .head = current_head(), .handle = regs->arg1, .op = op };
@@ -131,8 +153,10 @@ static __always_inline int enter(struct registers *regs, int op, struct gate *ga
 		return 0;
 	call.glimpse = gate->state == GATE_GLIMPSE;
 	bpf_probe_read_user(&call.context, sizeof(call.context), (void *)call.handle);
+	if (op == OP_POST_SEND)
+		call.value = message_kind(regs->arg2);
 	if (op == OP_ARM)
-		call.solicited = (__u32)regs->arg2 != 0;
+		call.value = (__u32)regs->arg2 != 0;
 	else if (op != OP_POST_SRQ_RECV)
 		bpf_probe_read_user(&call.qpn, sizeof(call.qpn), (void *)call.handle + QP_NUM_OFFSET);
 	if (bpf_ringbuf_output(&records, &call, sizeof(call), RING_NO_WAKEUP))

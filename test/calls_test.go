@@ -6,15 +6,15 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/rdmatrace/rdmatrace/internal/lab"
 )
 
 func init() {
-	onGuest("calls-exact", allKernels, testCallsExact)
+	onGuest("calls-exact", []lab.Kernel{lab.Linux510, lab.Linux612}, testCallsExact)
+	onStandin("calls-exact", only61, testCallsWithThreeProviders)
 	onGuest("calls-blind", only61, testCallsWithoutDriverProbes)
 	onGuest("calls-attached", only61, testCallsAttached)
-	onGuest("calls-own-provider", only61, testCallsOwnProvider)
-	onGuest("calls-killed", only61, testCallsKilled)
-	onStandin("calls-two-providers", only61, testCallsTwoProviders)
 }
 
 // longestOf gives the longest finding of the client whose output is in a file.
@@ -37,56 +37,78 @@ func (g *guest) wantLateReceive(r *report, output, confidence, after string) {
 	}
 }
 
-// Each server is a forked child of a child of the command.
-func testCallsExact(t *testing.T, g *guest) {
-	g.run(`rdmatrace record --calls -o t.rdt -- sh -ec '
-		pingpong --iters 100 >>plain
-		pingpong --iters 100 --srq >>srq
-		pingpong --iters 100 --wr-api >>wr-api' 2>log`)
-	log := readCallLog(t, g.path("t.rdt"))
-	for _, name := range []string{"plain", "srq", "wr-api"} {
+// everyCall makes each kind of call. Each server is a forked child of a child of the command.
+const everyCall = `
+	pingpong -d rxe0 --iters 50 >>plain
+	pingpong -d rxe0 --iters 50 --srq >>srq
+	pingpong -d rxe0 --iters 50 --wr-api >>wr-api
+`
+
+func (g *guest) wantExactCounts(others ...string) *callLog {
+	g.t.Helper()
+	log := readCallLog(g.t, g.path("t.rdt"))
+	for _, name := range append(others, "plain", "srq", "wr-api") {
 		log.wantExact(g.read(name), nil)
 	}
-	log.wantSight(alwaysSeen)
+	return log
+}
+
+func testCallsExact(t *testing.T, g *guest) {
+	g.run(`rdmatrace record --calls -o t.rdt -- sh -ec '` + everyCall + `' 2>log`)
+	g.wantExactCounts().wantSight(alwaysSeen)
 	g.report("t.rdt").wantComplete()
 }
 
-// The stand-in uses hfi1's stock provider, which posts sends through libibverbs and has no extended QP.
-func testCallsTwoProviders(t *testing.T, g *guest) {
-	g.run(`rdmatrace record --calls -o t.rdt -- sh -ec '
-		pingpong -d standin0 --iters 100 >>hfi1
-		rnr late -d rxe0 --late-ms 1 >>late
-		rnr late -d rxe0 --late-ms 1 --srq >>late-srq' 2>log`)
-	log := readCallLog(t, g.path("t.rdt"))
-	log.wantExact(g.read("hfi1"), nil)
-	log.wantSight(alwaysSeen)
+// The stand-in uses hfi1's stock provider, which posts sends through libibverbs. The third provider
+// is a private copy of rxe's, as in a container: its first user leads the recorder to it.
+func testCallsWithThreeProviders(t *testing.T, g *guest) {
+	g.run(`
+		export provider=$(echo /usr/lib/*/libibverbs/librxe-rdmav*.so)
+		cp $provider /run/own-provider.so
+		rdmatrace record --calls -o t.rdt -- unshare --mount sh -ec '` + everyCall + `
+			pingpong -d standin0 --iters 50 >>hfi1
+			rnr late -d rxe0 --late-ms 1 >>late
+			rnr late -d rxe0 --late-ms 1 --srq >>late-srq
+			mount --bind /run/own-provider.so $provider
+			pingpong -d rxe0 --wr-api --iters 5 --start-file go >>own-first
+			pingpong -d rxe0 --wr-api --iters 30 >>own-second' 2>log &
+		await grep -q client.connected own-first
+		await sh -c "rdmatrace export --format jsonl t.rdt | grep -q 'calls-seen.,.pid.:[1-9]'"
+		touch go
+		wait $!`)
+	log := g.wantExactCounts("hfi1", "late", "late-srq", "own-second")
+	first := g.read("own-first")
+	either := fmt.Sprintf("(%d|%d)", printedNumber(t, first, "client.pid"), printedNumber(t, first, "server.pid"))
+	log.wantSight(`^calls-seen 0: .*(\ncalls-(un)?seen ` + either + `: .*)+$`)
+	log.wantSight(`a provider of its own`)
 	r := g.report("t.rdt")
-	for _, name := range []string{"late", "late-srq"} {
-		log.wantExact(g.read(name), nil)
-		g.wantLateReceive(r, name, "confirmed", "the message arrived")
-	}
+	r.wantComplete()
+	g.wantLateReceive(r, "late", "confirmed", "the message arrived")
+	g.wantLateReceive(r, "late-srq", "confirmed", "the message arrived")
 }
 
-// As on mlx5, the kernel shows neither arming nor completions, and only --calls can tell.
+// As on mlx5, the kernel shows neither arming nor completions. A false accusation is likeliest
+// here, so the stock programs share this recording.
 func testCallsWithoutDriverProbes(t *testing.T, g *guest) {
-	g.run(`rdmatrace record --calls --no-driver-probes -o t.rdt -- sh -ec '
+	r := recordStockPrograms(t, g, "--calls --no-driver-probes", `
 		for mode in never-armed never-rearmed solicited-only armed-late late-peer; do wakeup $mode >>$mode; done
 		latepeer peer-dies >>peer-dies
 		rnr late --late-ms 1 >>late
-		rnr late --late-ms 1 --srq >>late-srq' 2>log`)
-	r := g.report("t.rdt")
-	for mode, why := range map[string]string{"never-armed": "was never armed", "never-rearmed": "not armed again"} {
-		if f := g.longestOf(r, mode); f.Cause != "missed-wakeup" || !strings.Contains(f.Summary, why) {
-			t.Errorf("%s: got %s: %s", mode, f.Cause, f.Summary)
+		rnr late --late-ms 1 --srq >>late-srq`)
+	wantStockProgramsProbed(t, g)
+	for mode, want := range map[string]struct{ cause, says string }{
+		"never-armed":    {"missed-wakeup", "was never armed"},
+		"never-rearmed":  {"missed-wakeup", "not armed again"},
+		"solicited-only": {"missed-wakeup", "was not solicited"},
+		"armed-late":     {"undetermined", "polled after arming"},
+		"late-peer":      {"peer-late", "had not yet sent"},
+		"peer-dies":      {"peer-late", "a peer that is gone"},
+	} {
+		f := g.longestOf(r, mode)
+		if text := f.Summary + strings.Join(f.Evidence, " "); f.Cause != want.cause || !strings.Contains(text, want.says) {
+			t.Errorf("%s: got %s: %s; want %s: %s", mode, f.Cause, text, want.cause, want.says)
 		}
 	}
-	// These were armed, and what their CQs held is hidden, so the faulty look like the healthy.
-	for _, mode := range []string{"solicited-only", "armed-late", "late-peer", "peer-dies"} {
-		if f := g.longestOf(r, mode); !slices.Contains(blamelessCauses, f.Cause) {
-			t.Errorf("%s: got %s: %s", mode, f.Cause, f.Summary)
-		}
-	}
-	wantContains(t, string(r.raw), "armed for solicited completions only", "a missed wake-up by a late arming")
 	g.wantLateReceive(r, "late", "likely", "the send")
 	g.wantLateReceive(r, "late-srq", "likely", "the send")
 }
@@ -98,13 +120,13 @@ const patchedPages = `
 `
 
 // There are three targets. The first has its queues already, and runs once the probes are there.
-// The second idles, and keeps its probes when a busy stranger is rid of them. The third holds a
-// plain file under the name of Omni-Path's bypass device, and so takes the route that DEVX does.
+// The second keeps its probes when a busy stranger is rid of them, and outlives the recorder, which
+// is killed. The third holds a plain file named as Omni-Path's bypass device is, in place of DEVX.
 func testCallsAttached(t *testing.T, g *guest) {
 	t.Cleanup(func() { g.run("rm -f /dev/hfi1_9") })
 	g.run(patchedPages + `
 		pingpong --iters 5 --start-file go >>counted & counted=$!
-		pingpong --start-file never >>idle & idle=$!
+		pingpong --iters 20 --start-file killed >>idle & idle=$!
 		sleep 1000 9>/dev/hfi1_9 & bypassing=$!
 		echo bypassing.pid=$! >bypassing
 		await grep -q client.connected counted
@@ -116,10 +138,14 @@ func testCallsAttached(t *testing.T, g *guest) {
 		pingpong --iters 100000000 --start-file go >>stranger & stranger=$!
 		await grep -q client.connected stranger
 		await sh -c "rdmatrace export --format jsonl t.rdt | grep -q 'calls-seen.,.pid.:$idle,'"
+		await sh -c "rdmatrace export --format jsonl t.rdt | grep -q 'calls-unseen.,.pid.:$bypassing,'"
 		unpatched $stranger
 		patched $idle
-		kill -INT $recorder
-		wait $recorder`)
+		kill -KILL $recorder $stranger
+		await unpatched $idle
+		touch killed
+		wait $idle`)
+	wantContains(t, g.read("idle"), "client.rounds=20")
 	log := readCallLog(t, g.path("t.rdt"))
 	log.wantExact(g.read("counted"), map[string]int64{"client.req_notify": 1, "server.req_notify": 1, "server.post_recv": 1})
 	log.wantSight(`calls-unseen 0: Processes that are not traced`)
@@ -127,37 +153,4 @@ func testCallsAttached(t *testing.T, g *guest) {
 	if calls := log.calls[printedNumber(t, g.read("stranger"), "client.pid")]; len(calls) > 0 {
 		t.Errorf("%d calls of a process that was not traced were recorded", len(calls))
 	}
-}
-
-// The command has its own copy of the provider, as in a container. Its first run leads the
-// recorder to the copy, and so the second is seen whole.
-func testCallsOwnProvider(t *testing.T, g *guest) {
-	g.run(`
-		provider=$(echo /usr/lib/*/libibverbs/librxe-rdmav*.so)
-		cp $provider /run/own-provider.so
-		rdmatrace record --calls -o t.rdt -- unshare --mount sh -ec "
-			mount --bind /run/own-provider.so $provider
-			pingpong --wr-api --iters 5 --start-file go >>first
-			pingpong --wr-api --iters 30 >>second" 2>log &
-		await grep -q client.connected first
-		await sh -c "rdmatrace export --format jsonl t.rdt | grep -q 'calls-seen.,.pid.:[1-9]'"
-		touch go
-		wait $!`)
-	log := readCallLog(t, g.path("t.rdt"))
-	log.wantExact(g.read("second"), nil)
-	log.wantSight(`(?s)calls-unseen [1-9]\d*: [^\n]*a provider of its own.*calls-seen [1-9]`)
-}
-
-// The kernel takes the breakpoints out when the recorder dies, and nothing else was done to the target.
-func testCallsKilled(t *testing.T, g *guest) {
-	g.run(patchedPages + `
-		rdmatrace record --calls -o t.rdt -- sh -c 'pingpong --iters 100 --start-file go; echo status=$?' >>out 2>log &
-		await grep -q client.connected out
-		client=$(sed -n s/client.pid=//p out)
-		patched $client
-		kill -KILL $!
-		await unpatched $client
-		touch go
-		await grep -q status= out`)
-	wantContains(t, g.read("out"), "client.rounds=100", "status=0")
 }

@@ -9,8 +9,7 @@ import (
 )
 
 func init() {
-	onGuest("stock-programs", only61, func(t *testing.T, g *guest) { recordStockPrograms(t, g, "") })
-	onGuest("stock-programs-calls", only61, testStockProgramsWithCalls)
+	onGuest("stock-programs", only61, func(t *testing.T, g *guest) { recordStockPrograms(t, g, "", "") })
 }
 
 // stockProgram is a server and a client from a distribution's package.
@@ -51,8 +50,9 @@ var stockPrograms = []stockProgram{
 	},
 }
 
-// recordStockPrograms runs them all under one recorder, which takes long to start in a guest.
-func recordStockPrograms(t *testing.T, g *guest, flags string) {
+// recordStockPrograms runs them all under one recorder, which takes long to start in a guest, and
+// checks that none is blamed. The script in faulty runs after them, and its findings are the caller's.
+func recordStockPrograms(t *testing.T, g *guest, flags, faulty string) *report {
 	var script strings.Builder
 	for i, p := range stockPrograms {
 		fmt.Fprintf(&script, "%s &>server%d & server=$!\n%s\n", p.server, i, p.ready)
@@ -67,19 +67,25 @@ func recordStockPrograms(t *testing.T, g *guest, flags string) {
 		export -f await await_tcp
 		export UCX_IB_GID_INDEX=1
 		cat >stock.sh <<'END'
-%sEND
-		rdmatrace record %s -o t.rdt -- bash -e stock.sh 2>log`, script.String(), flags))
+%s
+%s
+END
+		rdmatrace record %s -o t.rdt -- bash -e stock.sh 2>log`, script.String(), faulty, flags))
 	for i, p := range stockPrograms {
 		wantContains(t, g.read(fmt.Sprint("client", i)), p.done)
 	}
 	r := g.report("t.rdt")
 	r.wantComplete()
+	stock := *r
+	// The test programs name their processes so.
+	stock.Findings = r.where(func(f finding) bool { return f.Comm != "client" && f.Comm != "server" })
 	// Emulation makes these true at any length: UCX takes a second to register 36 MiB.
-	r.wantNoAccusation(noiseCauses...)
+	stock.wantNoAccusation(noiseCauses...)
+	return r
 }
 
-func testStockProgramsWithCalls(t *testing.T, g *guest) {
-	recordStockPrograms(t, g, "--calls")
+func wantStockProgramsProbed(t *testing.T, g *guest) {
+	t.Helper()
 	log := readCallLog(t, g.path("t.rdt"))
 	log.wantSight(alwaysSeen)
 	for i, p := range stockPrograms {

@@ -66,6 +66,42 @@ func (w *wait) leftUnarmed(cq stall.AwaitedCQ) bool {
 
 func wasPostedTo(qp *stall.QP) bool { return len(qp.Posters) > 0 }
 
+// explainUnannounced takes a hang whose peer cannot be called late: --calls saw it post a message,
+// and no event has come since. It is for waits in which no retry was seen.
+func (a *analysis) explainUnannounced(w *wait, f *Finding) bool {
+	peer, traced := a.job.Peer(w.subject)
+	if !traced || !w.Ongoing || !w.Verb.OnChannel() || w.Delivery != nil || w.seesCQs() {
+		return false
+	}
+	i := slices.IndexFunc(w.CQs, func(cq stall.AwaitedCQ) bool { return cq.CQ == w.subject.Recv })
+	if i < 0 || w.CQs[i].LastArm == 0 {
+		return false
+	}
+	cq := w.CQs[i]
+	// A message from the second half of the wait may still be on its way.
+	silence := onClockOf(peer.Host, w.host, stall.Span{Start: cq.LastNotify, End: (w.Start + w.End) / 2})
+	message, posted := peer.QP.Messages.Before(silence.End)
+	slack := int64(merge.ErrorBetween(w.host, peer.Host))
+	if !posted || message.Time-slack <= silence.Start {
+		return false
+	}
+	f.addStep(peer.Host, message.Time, peer.QP.Comm, "posts a message")
+	f.addEvidence("%s posted a message, no event came after it, and no retry was counted.", a.nameEnd(peer))
+	afterArming := onClockOf(w.host, peer.Host, instantSpan(message.Time)).Start-slack > cq.LastArm
+	if afterArming && cq.SolicitedOnly && !message.Solicited && w.seesCallsSince(cq.LastArm) {
+		f.Cause, f.Confidence, f.Culprit, f.Advice = MissedWakeup, Likely, w.host, solicitedAdvice
+		f.Summary = fmt.Sprintf("%s (pid %d) sleeps in %s past a message. The CQ was armed for solicited "+
+			"completions only, and the message was not solicited.", w.thread(), w.PID, w.call())
+		return true
+	}
+	if afterArming {
+		w.admit(f, "The CQ was armed by then, so the message may never have arrived.", "Look at the sender's completions for an error.")
+		return true
+	}
+	w.admit(f, "An arming does not announce what came before it. Unless the program polled after arming, the message may lie in the CQ.", wakeupAdvice)
+	return true
+}
+
 // armingDoubt is the missed wake-up that remains possible on a CQ that was seen to be armed.
 func (w *wait) armingDoubt() string {
 	if slices.ContainsFunc(w.CQs, func(cq stall.AwaitedCQ) bool { return cq.SolicitedOnly }) {

@@ -71,6 +71,37 @@ func TestCallsShowAMissingArmingOnMlx5(t *testing.T) {
 	}
 }
 
+func TestAPeerThatPostedAMessageIsNotLate(t *testing.T) {
+	const (
+		arms          = "5ms call tid=400 op=ibv_req_notify_cq cq=1\n"
+		armsSolicited = "5ms call tid=400 op=ibv_req_notify_cq cq=1 value=1\n"
+		hangs         = "1s waiting tid=400 verb=ibv_get_cq_event channel=1 age_ns=990ms\n+0 sample port=1"
+	)
+	sends := func(at, value string) string {
+		return at + " call tid=500 op=ibv_post_send qpn=18 value=" + value + "\n"
+	}
+	for _, c := range []struct {
+		name, fixture string
+		want          Cause
+		says          string
+	}{
+		{"unsolicited", armsSolicited + sends("20ms", "1"), MissedWakeup, "was not solicited"},
+		{"solicited", armsSolicited + sends("20ms", "2"), Undetermined, "may never have arrived"},
+		{"a write", armsSolicited + sends("20ms", "0"), PeerLate, ""},
+		{"before the arming", sends("3ms", "1") + arms, Undetermined, "polled after arming"},
+		{"before an arming for solicited ones", sends("3ms", "1") + armsSolicited, Undetermined, "polled after arming"},
+		{"announced", sends("3ms", "1") + "4ms notify cq=1\n" + arms, PeerLate, ""},
+		{"still on its way", arms + sends("999ms", "1"), PeerLate, ""},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			f := diagnoseProbed(t, "mlx5", probedPair+"2ms sample port=1\n"+c.fixture+hangs).Findings[0]
+			if f.Cause != c.want || !strings.Contains(f.Summary+strings.Join(f.Evidence, " "), c.says) {
+				t.Errorf("got %s: %s %q", f.Cause, f.Summary, f.Evidence)
+			}
+		})
+	}
+}
+
 func TestCallsTimeALateReceive(t *testing.T) {
 	refused := func(before, after string) string {
 		return probedPair + before + `

@@ -13,6 +13,8 @@ import (
 const wakeupAdvice = "Before every sleep: call ibv_req_notify_cq, then poll the CQ until it is empty, and only " +
 	"then wait. An event announces the next completion after an arming, never one that is there already."
 
+const solicitedAdvice = "Arm with solicited_only = 0, or have the sender set IBV_SEND_SOLICITED on the message that must wake the receiver."
+
 // missedWakeup claims the time that the thread slept while a completion lay in one of its CQs.
 func (w *wait) missedWakeup() explanation {
 	var best explanation
@@ -76,7 +78,7 @@ func (w *wait) blameArming(f *Finding, state stall.CQState, share time.Duration)
 	switch {
 	case state.Armed == event.ArmedSolicited:
 		why = "The CQ was armed for solicited completions only, and this one was not solicited."
-		f.Advice = "Arm with solicited_only = 0, or have the sender set IBV_SEND_SOLICITED on the message that must wake the receiver."
+		f.Advice = solicitedAdvice
 		if !w.Ongoing {
 			// Letting completions gather until a solicited one comes is what that arming is for.
 			f.Confidence = Likely
@@ -117,7 +119,7 @@ func (w *wait) noteWakeup(f *Finding) {
 	occupied := slices.ContainsFunc(w.CQStates, func(state stall.CQState) bool { return state.Queued > 0 && w.pollsLazily(state) })
 	armed := len(w.CQs) > 0 && !slices.ContainsFunc(w.CQs, func(cq stall.AwaitedCQ) bool { return cq.LastArm == 0 })
 	switch {
-	case w.Verb == 0:
+	case w.Verb == 0 || f.Cause == MissedWakeup:
 	case occupied:
 		f.NotExcluded = append(f.NotExcluded, "a missed wake-up: another CQ on the channel held completions, and was never seen armed")
 	case w.seesCQs():

@@ -23,7 +23,7 @@ func (a *analysis) doubts(w *wait, f *Finding) bool {
 		reason, advice = w.unexplainedDelay(), recordBothEnds
 	}
 	if reason == "" {
-		return false
+		return a.explainUnannounced(w, f)
 	}
 	w.admit(f, reason, advice)
 	return true

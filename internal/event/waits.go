@@ -123,8 +123,15 @@ type Call struct {
 	CQ       int64 `json:"cq"`
 	Duration int64 `json:"duration_ns"`
 	// Value is the completions that a poll returned, or 1 if an arming was solicited-only.
+	// For ibv_post_send under --calls it is PostedMessage, PostedSolicited or 0.
 	Value int64 `json:"value"`
 }
+
+// A message is a request that completes a receive at the other end, as a write or a read does not.
+const (
+	PostedMessage = 1 + iota
+	PostedSolicited
+)
 
 // Unacked says that a destroy call, done in the kernel, is waiting in libibverbs for events that
 // the program read and never acknowledged. A Waiting event for the same thread comes with it.

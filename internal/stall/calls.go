@@ -7,7 +7,11 @@ import (
 )
 
 // Post is one call that posted work.
-type Post struct{ Time, TID int64 }
+type Post struct {
+	Time, TID int64
+	// Solicited is known only of messages.
+	Solicited bool
+}
 
 // Posts remembers the posts of one queue that lie next to a pause, and the latest.
 type Posts struct {
@@ -58,11 +62,15 @@ func (p *Posts) firstAfter(time int64) int {
 }
 
 func (s *Summarizer) addCall(time int64, e *event.Call) {
-	post := Post{time - e.Duration, e.TID}
+	post := Post{Time: time - e.Duration, TID: e.TID}
 	switch e.Op {
 	case event.OpPostSend, event.OpWRComplete:
 		if qp := s.qps[qpKey{e.Device, e.QPN}]; qp != nil {
 			qp.SendPosts.add(post, s.pause())
+			if e.Value != 0 {
+				post.Solicited = e.Value == event.PostedSolicited
+				qp.Messages.add(post, s.pause())
+			}
 		}
 	case event.OpPostRecv:
 		if qp := s.qps[qpKey{e.Device, e.QPN}]; qp != nil {

@@ -34,7 +34,7 @@ func (s *Summarizer) Forget(time int64) {
 		qp.Duplicates = slices.DeleteFunc(qp.Duplicates, earlier)
 		qp.Gaps = slices.DeleteFunc(qp.Gaps, earlier)
 		qp.Resumed = slices.DeleteFunc(qp.Resumed, earlier)
-		for _, posts := range []*Posts{&qp.SendPosts, &qp.RecvPosts} {
+		for _, posts := range []*Posts{&qp.SendPosts, &qp.RecvPosts, &qp.Messages} {
 			posts.kept = slices.DeleteFunc(posts.kept, func(p Post) bool { return p.Time < time })
 		}
 	}

@@ -126,7 +126,7 @@ func TestAQPNumberHasSeveralLives(t *testing.T) {
 func TestPostsAreKeptAroundPauses(t *testing.T) {
 	var posts Posts
 	for _, at := range []int64{100, 101, 102, 103, 200, 201, 202} {
-		posts.add(Post{at, 1}, 5)
+		posts.add(Post{Time: at, TID: 1}, 5)
 	}
 	before, _ := posts.Before(150)
 	after, _ := posts.After(150)

@@ -102,6 +102,8 @@ type QP struct {
 	Resumed []int64
 	// SendPosts and RecvPosts keep the posts on either side of each pause.
 	SendPosts, RecvPosts Posts
+	// Messages are the SendPosts known to complete a receive at the other end.
+	Messages Posts
 	// Failure is its first, or nil.
 	Failure *Failure
 	// CountedSince is when it got counters of its own, or 0.

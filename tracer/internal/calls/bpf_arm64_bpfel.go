@@ -21,13 +21,13 @@ type bpfCall struct {
 		Pid  uint32
 		Tid  uint32
 	}
-	Handle    uint64
-	Context   uint64
-	Qpn       uint32
-	Op        uint8
-	Solicited uint8
-	Glimpse   uint8
-	Unused    uint8
+	Handle  uint64
+	Context uint64
+	Qpn     uint32
+	Op      uint8
+	Value   uint8
+	Glimpse uint8
+	Unused  uint8
 }
 
 type bpfGate struct {

@@ -29,7 +29,7 @@ func (p *Prober) readRecords(until int64) {
 func (p *Prober) handleCall(record *bpfCall) {
 	time, owner := int64(record.Head.Time), p.process(int(record.Head.Pid))
 	call := event.Call{
-		TID: int64(record.Head.Tid), Op: event.Op(record.Op), QPN: int64(record.Qpn), Value: int64(record.Solicited),
+		TID: int64(record.Head.Tid), Op: event.Op(record.Op), QPN: int64(record.Qpn), Value: int64(record.Value),
 	}
 	if o := owner.objectAt(record.Handle, time); o != nil && o.takes(call) {
 		// A reader can place a call only after its object.
