@@ -50,7 +50,7 @@ test-guest:
 # docs/performance.md explains the figures.
 bench:
 	@scripts/deps bench
-	$(BENCH) -bench='Recording|Footprint' ./test
+	$(BENCH) -bench='Recording|Footprint|Calls' ./test
 	$(BENCH) -bench=Report ./cmd/rdmatrace
 	$(BENCH) -bench=Merge ./cmd/rdmatrace
 	$(BENCH) -bench=Page ./internal/report/html

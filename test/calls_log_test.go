@@ -6,9 +6,7 @@ import (
 	"io"
 	"os"
 	"regexp"
-	"strconv"
 	"strings"
-	"testing"
 
 	"github.com/rdmatrace/rdmatrace/internal/event"
 	"github.com/rdmatrace/rdmatrace/trace"
@@ -25,24 +23,25 @@ var countedOps = map[event.Op]string{
 
 // callLog is what --calls left in a trace.
 type callLog struct {
-	t     *testing.T
-	calls map[int64][]event.Call // by thread
+	*guest
+	calls map[int][]event.Call // by thread
 	// sight holds the notes on what was seen, as "TOPIC PID: TEXT".
 	sight   []string
 	polling int64
 	// lockWaits counts the samples in a QP's lock, by QPN.
-	lockWaits map[int64]int64
+	lockWaits map[int]int64
 }
 
-func readCallLog(t *testing.T, path string) *callLog {
+func (g *guest) callLog(name string) *callLog {
+	t := g.t
 	t.Helper()
-	file, err := os.Open(path)
+	file, err := os.Open(g.path(name))
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer file.Close()
 	r, err := trace.NewReader(file)
-	log := &callLog{t: t, calls: map[int64][]event.Call{}, lockWaits: map[int64]int64{}}
+	log := &callLog{guest: g, calls: map[int][]event.Call{}, lockWaits: map[int]int64{}}
 	for e := new(trace.Event); err == nil; {
 		if err = r.Next(e); err == nil {
 			log.add(e)
@@ -58,7 +57,7 @@ func (l *callLog) add(e *trace.Event) {
 	switch e.Kind {
 	case event.KindCall:
 		call := *event.As[event.Call](e)
-		l.calls[call.TID] = append(l.calls[call.TID], call)
+		l.calls[int(call.TID)] = append(l.calls[int(call.TID)], call)
 	case event.KindNote:
 		if note := event.As[event.Note](e); note.Topic == event.TopicCallsSeen || note.Topic == event.TopicCallsUnseen {
 			l.sight = append(l.sight, fmt.Sprintf("%s %d: %s", note.Topic, note.PID, e.Text))
@@ -67,11 +66,11 @@ func (l *callLog) add(e *trace.Event) {
 		l.polling += event.As[event.CPUUse](e).Polling
 	case event.KindLockWait:
 		wait := event.As[event.LockWait](e)
-		l.lockWaits[wait.QPN] += wait.Samples
+		l.lockWaits[int(wait.QPN)] += wait.Samples
 	}
 }
 
-func (l *callLog) count(tid int64, op event.Op) (count int64) {
+func (l *callLog) count(tid int, op event.Op) (count int) {
 	for _, call := range l.calls[tid] {
 		if call.Op == op {
 			count++
@@ -80,19 +79,19 @@ func (l *callLog) count(tid int64, op event.Op) (count int64) {
 	return count
 }
 
-// wantExact compares the trace with what both ends of a pingpong printed. unseen counts, under
+// wantExact compares the trace with what both ends of a test program printed to a file. unseen counts, under
 // the same names, the calls made before the recording began.
-func (l *callLog) wantExact(output string, unseen map[string]int64) {
+func (l *callLog) wantExact(output string, unseen map[string]int) {
 	l.t.Helper()
 	for _, end := range []string{"client", "server"} {
-		pid, qpn := printedNumber(l.t, output, end+".pid"), printedNumber(l.t, output, end+".qpn")
+		pid, qpn := l.printed(output, end+".pid"), l.printed(output, end+".qpn")
 		for op, name := range countedOps {
-			if got, want := l.count(pid, op), printedNumber(l.t, output, end+"."+name)-unseen[end+"."+name]; got != want {
+			if got, want := l.count(pid, op), l.printed(output, end+"."+name)-unseen[end+"."+name]; got != want {
 				l.t.Errorf("%s %d: %d calls of %s were recorded, want %d", end, pid, got, op, want)
 			}
 		}
 		for _, call := range l.calls[pid] {
-			placed := call.QPN == qpn || call.Op == event.OpPostSRQRecv || call.Op == event.OpArm && call.CQ != 0
+			placed := int(call.QPN) == qpn || call.Op == event.OpPostSRQRecv || call.Op == event.OpArm && call.CQ != 0
 			if !placed || call.Device != l.calls[pid][0].Device || call.Device < 0 {
 				l.t.Fatalf("%s %d with QP %d: %+v is on the wrong object", end, pid, qpn, call)
 			}
@@ -106,14 +105,4 @@ func (l *callLog) wantSight(pattern string) {
 	if sight := strings.Join(l.sight, "\n"); !regexp.MustCompile(pattern).MatchString(sight) {
 		l.t.Errorf("the notes do not match %q:\n%s", pattern, sight)
 	}
-}
-
-func printedNumber(t *testing.T, output, key string) int64 {
-	t.Helper()
-	match := regexp.MustCompile(`(?m)^` + regexp.QuoteMeta(key) + `=(\d+)$`).FindStringSubmatch(output)
-	if match == nil {
-		t.Fatalf("no %s in:\n%s", key, output)
-	}
-	number, _ := strconv.ParseInt(match[1], 10, 64)
-	return number
 }

@@ -20,7 +20,7 @@ func init() {
 // longestOf gives the longest finding of the client whose output is in a file.
 func (g *guest) longestOf(r *report, output string) finding {
 	g.t.Helper()
-	pid := int(printedNumber(g.t, g.read(output), "client.pid"))
+	pid := g.printed(output, "client.pid")
 	findings := r.where(func(f finding) bool { return f.PID == pid && f.Call == "ibv_get_cq_event" })
 	if len(findings) == 0 {
 		g.t.Fatalf("%s: pid %d has no finding", output, pid)
@@ -46,9 +46,9 @@ const everyCall = `
 
 func (g *guest) wantExactCounts(others ...string) *callLog {
 	g.t.Helper()
-	log := readCallLog(g.t, g.path("t.rdt"))
+	log := g.callLog("t.rdt")
 	for _, name := range append(others, "plain", "srq", "wr-api") {
-		log.wantExact(g.read(name), nil)
+		log.wantExact(name, nil)
 	}
 	return log
 }
@@ -66,7 +66,7 @@ func testCallsWithThreeProviders(t *testing.T, g *guest) {
 		export provider=$(echo /usr/lib/*/libibverbs/librxe-rdmav*.so)
 		cp $provider /run/own-provider.so
 		rdmatrace record --calls -o t.rdt -- unshare --mount sh -ec '` + everyCall + `
-			pingpong -d standin0 --iters 50 >>hfi1
+			rnr healthy -d standin0 >>hfi1
 			rnr late -d rxe0 --late-ms 1 >>late
 			rnr late -d rxe0 --late-ms 1 --srq >>late-srq
 			mount --bind /run/own-provider.so $provider
@@ -77,8 +77,7 @@ func testCallsWithThreeProviders(t *testing.T, g *guest) {
 		touch go
 		wait $!`)
 	log := g.wantExactCounts("hfi1", "late", "late-srq", "own-second")
-	first := g.read("own-first")
-	either := fmt.Sprintf("(%d|%d)", printedNumber(t, first, "client.pid"), printedNumber(t, first, "server.pid"))
+	either := fmt.Sprintf("(%d|%d)", g.printed("own-first", "client.pid"), g.printed("own-first", "server.pid"))
 	log.wantSight(`^calls-seen 0: .*(\ncalls-(un)?seen ` + either + `: .*)+$`)
 	log.wantSight(`a provider of its own`)
 	r := g.report("t.rdt")
@@ -105,7 +104,7 @@ func testCallsWithoutDriverProbes(t *testing.T, g *guest) {
 		"peer-dies":      {"peer-late", "a peer that is gone"},
 	} {
 		f := g.longestOf(r, mode)
-		if text := f.Summary + strings.Join(f.Evidence, " "); f.Cause != want.cause || !strings.Contains(text, want.says) {
+		if text := f.words(); f.Cause != want.cause || !strings.Contains(text, want.says) {
 			t.Errorf("%s: got %s: %s; want %s: %s", mode, f.Cause, text, want.cause, want.says)
 		}
 	}
@@ -124,15 +123,14 @@ const patchedPages = `
 // is killed. The third holds a plain file named as Omni-Path's bypass device is, in place of DEVX.
 func testCallsAttached(t *testing.T, g *guest) {
 	t.Cleanup(func() { g.run("rm -f /dev/hfi1_9") })
-	g.run(patchedPages + `
+	g.run(patchedPages + recorderFunctions + `
 		pingpong --iters 5 --start-file go >>counted & counted=$!
 		pingpong --iters 20 --start-file killed >>idle & idle=$!
 		sleep 1000 9>/dev/hfi1_9 & bypassing=$!
 		echo bypassing.pid=$! >bypassing
 		await grep -q client.connected counted
 		await grep -q client.connected idle
-		rdmatrace record --calls --calls-limit 30 -o t.rdt -p $counted -p $idle -p $bypassing 2>log & recorder=$!
-		await grep -q recording log
+		attach_recorder t --calls --calls-limit 30 -p $counted -p $idle -p $bypassing
 		touch go
 		wait $counted
 		pingpong --iters 100000000 --start-file go >>stranger & stranger=$!
@@ -141,16 +139,16 @@ func testCallsAttached(t *testing.T, g *guest) {
 		await sh -c "rdmatrace export --format jsonl t.rdt | grep -q 'calls-unseen.,.pid.:$bypassing,'"
 		unpatched $stranger
 		patched $idle
-		kill -KILL $recorder $stranger
+		kill -KILL $t $stranger
 		await unpatched $idle
 		touch killed
 		wait $idle`)
 	wantContains(t, g.read("idle"), "client.rounds=20")
-	log := readCallLog(t, g.path("t.rdt"))
-	log.wantExact(g.read("counted"), map[string]int64{"client.req_notify": 1, "server.req_notify": 1, "server.post_recv": 1})
+	log := g.callLog("t.rdt")
+	log.wantExact("counted", map[string]int{"client.req_notify": 1, "server.req_notify": 1, "server.post_recv": 1})
 	log.wantSight(`calls-unseen 0: Processes that are not traced`)
-	log.wantSight(fmt.Sprintf(`calls-unseen %d: .*bypasses the verbs data path`, printedNumber(t, g.read("bypassing"), "bypassing.pid")))
-	if calls := log.calls[printedNumber(t, g.read("stranger"), "client.pid")]; len(calls) > 0 {
+	log.wantSight(fmt.Sprintf(`calls-unseen %d: .*bypasses the verbs data path`, g.printed("bypassing", "bypassing.pid")))
+	if calls := log.calls[g.printed("stranger", "client.pid")]; len(calls) > 0 {
 		t.Errorf("%d calls of a process that was not traced were recorded", len(calls))
 	}
 }

@@ -33,11 +33,11 @@ func recordContention(t *testing.T, g *guest, flags, before, after string) *call
 	g.run("touch enough")
 	recording.wait()
 
-	pid, qpn := printedNumber(t, g.read("shared"), "client.pid"), printedNumber(t, g.read("shared"), "client.qpn")
+	pid, qpn := g.printed("shared", "client.pid"), g.printed("shared", "client.qpn")
 	for _, f := range g.report("t.rdt").wantFindings("qp-contention", "confirmed") {
 		wantContains(t, f.Summary, fmt.Sprintf("2 threads of pid %d post to rxe0 QP %d,", pid, qpn))
 	}
-	log := readCallLog(t, g.path("t.rdt"))
+	log := g.callLog("t.rdt")
 	if len(log.lockWaits) != 1 {
 		t.Errorf("samples in the locks of QPs: %v, want some for QP %d alone", log.lockWaits, qpn)
 	}
@@ -60,7 +60,7 @@ func testContention(t *testing.T, g *guest) {
 // program does here. Only glimpses can then show which threads share a QP.
 func testContentionPastTheRateLimit(t *testing.T, g *guest) {
 	log := recordContention(t, g, "--calls-limit 2", "pingpong --wr-api --iters 100 >>fast", "")
-	if posts := log.count(printedNumber(t, g.read("fast"), "client.pid"), event.OpWRComplete); posts >= 100 {
+	if posts := log.count(g.printed("fast", "client.pid"), event.OpWRComplete); posts >= 100 {
 		t.Errorf("%d posts were recorded in spite of the limit", posts)
 	}
 	wantContains(t, g.onHost("report", "t.rdt").Stdout, "The rate limit detached the probe on ibv_wr_complete")

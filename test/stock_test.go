@@ -56,7 +56,7 @@ func recordStockPrograms(t *testing.T, g *guest, flags, faulty string) *report {
 	var script strings.Builder
 	for i, p := range stockPrograms {
 		fmt.Fprintf(&script, "%s &>server%d & server=$!\n%s\n", p.server, i, p.ready)
-		fmt.Fprintf(&script, "%s &>client%d & echo $! >pid%[2]d\nwait $!\n", p.client, i)
+		fmt.Fprintf(&script, "%s &>client%d & echo pid=$! >pid%[2]d\nwait $!\n", p.client, i)
 		if p.endless {
 			script.WriteString("kill $server\n")
 		} else {
@@ -86,10 +86,10 @@ END
 
 func wantStockProgramsProbed(t *testing.T, g *guest) {
 	t.Helper()
-	log := readCallLog(t, g.path("t.rdt"))
+	log := g.callLog("t.rdt")
 	log.wantSight(alwaysSeen)
 	for i, p := range stockPrograms {
-		pid := printedNumber(t, "pid="+g.read(fmt.Sprint("pid", i)), "pid")
+		pid := g.printed(fmt.Sprint("pid", i), "pid")
 		if sends := log.count(pid, event.OpPostSend); sends < 20 {
 			t.Errorf("%s: %d sends were recorded, want 20 or more", p.client, sends)
 		}
