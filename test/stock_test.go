@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/rdmatrace/rdmatrace/internal/event"
+	"github.com/rdmatrace/rdmatrace/internal/lab"
 )
 
 func init() {
@@ -36,7 +37,7 @@ func symmetric(command, ready, done string) stockProgram {
 var stockPrograms = []stockProgram{
 	symmetric("ib_send_lat -d rxe0 -x 1 -F -n 20", awaitDefaultPort, "t_typical"),
 	symmetric("ib_send_lat -d rxe0 -x 1 -F -n 20 -e", awaitDefaultPort, "t_typical"),
-	symmetric("ib_send_lat -d rxe0 -x 1 -F -n 20 -R", awaitCMListener, "t_typical"),
+	symmetric("LD_PRELOAD=$PWD/await_listener.so ib_send_lat -d rxe0 -x 1 -F -n 20 -R", awaitCMListener, "t_typical"),
 	symmetric("ib_write_bw -d rxe0 -x 1 -F -n 20 -s 4096", awaitDefaultPort, "BW average"),
 	symmetric("ibv_rc_pingpong -d rxe0 -g 1 -e -n 20", awaitDefaultPort, "20 iters"),
 	symmetric("ibv_srq_pingpong -d rxe0 -g 1 -e -q 4 -n 20", awaitDefaultPort, "20 iters"),
@@ -53,6 +54,7 @@ var stockPrograms = []stockProgram{
 // recordStockPrograms runs them all under one recorder, which takes long to start in a guest, and
 // checks that none is blamed. The script in faulty runs after them, and its findings are the caller's.
 func recordStockPrograms(t *testing.T, g *guest, flags, faulty string) *report {
+	hostShell(t, "testdata", "cc -shared -fPIC -Wall -Werror await_listener.c -ldl -o "+lab.Quote(g.path("await_listener.so")))
 	var script strings.Builder
 	for i, p := range stockPrograms {
 		fmt.Fprintf(&script, "%s &>server%d & server=$!\n%s\n", p.server, i, p.ready)
