@@ -72,6 +72,8 @@ func TestControlVerbs(t *testing.T) {
 		{"a destroy in the kernel", ends{client.Does(destroys)}, "client slow-verb confirmed ongoing", "has so far taken"},
 		{"unacknowledged events", ends{client.Does(destroys, "111ms unacked read=12 acked=9")},
 			"client unacked-events confirmed ongoing", "12 completion events|acknowledged 9|ibv_ack_cq_events"},
+		{"hung before the recording", ends{client.Does(destroys, "111ms unacked read=-1 acked=9")},
+			"client unacked-events confirmed ongoing", "began before the recording|!-1"},
 		{"unacknowledged asynchronous events", ends{client.Does(destroys, "111ms unacked read=1 async=1")},
 			"client unacked-events confirmed ongoing", "ibv_ack_async_event"},
 

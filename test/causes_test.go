@@ -1,0 +1,166 @@
+package test
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/rdmatrace/rdmatrace/internal/lab"
+)
+
+func init() {
+	onGuest("causes", allKernels, testCauses)
+	onGuest("causes-by-counters", allKernels, testCausesByCounters)
+}
+
+// onlyOn61 keeps scenarios to one kernel, where another one runs the same probes on all of them.
+func onlyOn61(g *guest, scenarios ...scenario) []scenario {
+	if g.Kernel() != lab.Linux61 {
+		return nil
+	}
+	return scenarios
+}
+
+func testCauses(t *testing.T, g *guest) {
+	var link string
+	if g.Kernel() == lab.Linux510 {
+		link = addDelayedLink(t, g)
+	}
+	playScenarios(t, g, "", slices.Concat(rnrScenarios(g, link), latePeerScenarios(g), wakeupScenarios(g),
+		schedulerScenarios(g), failureScenarios(g), verbScenarios(g)))
+	for causes, want := range map[string]int{"cm-backlog,rnr-retry": 3, "any": 3, "cm-backlog,qp-contention": 0, "rnr": 2} {
+		if got := g.onHost("report", "--fail-on", causes, "t.rdt"); got.Status != want {
+			t.Errorf("--fail-on %s exits with %d, want %d: %s", causes, got.Status, want, got.Stderr)
+		}
+	}
+}
+
+func rnrScenarios(g *guest, link string) []scenario {
+	rnr := confirmed("rnr-retry", "server (pid", "had no receive", "min_rnr_timer 0 = 655.36 ms")
+	late := "rnr late" + link
+	return append([]scenario{
+		play("rnr healthy" + link),
+		play(late+" --late-ms 50", rnr.in("ibv_get_cq_event").from("rnr.c"), confirmed("peer-late").of("server").after("client")),
+		play(late+" --wait poll", rnr.in("poll").from("rnr.c")),
+		play(late+" --wait poll-timeout", rnr.in("poll")),
+		play(late+" --wait epoll", rnr.in("epoll_wait").from("rnr.c")),
+		play(late+" --wait busy", rnr),
+		play("rnr short-ack"+link, rnr),
+		play("rnr cm"+link, rnr.in("ibv_get_cq_event").from("rnr.c")),
+	}, onlyOn61(g,
+		play("rnr cm-healthy"),
+		play("rnr healthy --wait busy"),
+		play(late+" --srq", confirmed("rnr-retry", "in its shared receive queue", "srq_limit")),
+		play(late+" --timer 24", confirmed("rnr-retry", "min_rnr_timer 24 = 40.96 ms")),
+	)...)
+}
+
+func latePeerScenarios(g *guest) []scenario {
+	return append([]scenario{
+		play("latepeer late", confirmed("peer-late", "server (pid", "had not yet sent", "Delivery was prompt")),
+		play("latepeer peer-dies", confirmed("peer-late", "peer that is gone", "killed by signal 9").hung()),
+	}, onlyOn61(g,
+		play("latepeer healthy"),
+		play("latepeer late --wait epoll", confirmed("peer-late").in("epoll_wait")),
+		play("latepeer late --wait busy"),
+		play("latepeer chain", likely("peer-late", "began with relay").after("relay"), confirmed("peer-late", "server (pid").of("relay")),
+		play("latepeer idle", confirmed("peer-late", "is no fault").of("server").times(3)),
+		// The signal may come only once the client waits, and has been waiting for a stall's length.
+		play(`{ latepeer sleeper & until grep -q client_waiting /proc/$!/fd/1; do sleep 0.1; done; sleep 0.5; kill $!; wait $!; }`,
+			likely("peer-late").hung()),
+	)...)
+}
+
+func wakeupScenarios(g *guest) []scenario {
+	missed := func(why string) verdict { return confirmed("missed-wakeup", why).hung() }
+	return append([]scenario{
+		play("wakeup healthy"),
+		play("wakeup late-peer", confirmed("peer-late")),
+		play("wakeup never-rearmed", missed("not armed again").from("wakeup.c")),
+		play("wakeup armed-late --wait epoll", missed("armed after that completion").in("epoll_wait")),
+		play("wakeup solicited-only --wait poll", missed("solicited completions only").in("poll")),
+	}, onlyOn61(g,
+		play("wakeup partial-drain", missed("polled until empty")),
+		play("wakeup never-rearmed --wait poll-timeout", missed("not armed again").in("poll")),
+	)...)
+}
+
+func schedulerScenarios(g *guest) []scenario {
+	return append([]scenario{
+		play("sched hog", confirmed("scheduler", "hog (tid", "SCHED_FIFO", "held CPU 1").from("sched.c")),
+		play("sched quota", confirmed("scheduler", "CPU quota")),
+		play("sched stop", confirmed("scheduler", "it was stopped")),
+		play("sched late-peer", confirmed("peer-late")),
+	}, onlyOn61(g,
+		play("sched healthy"),
+		play("sched hog --wait epoll", confirmed("scheduler", "hog (tid").in("epoll_wait")),
+	)...)
+}
+
+func failureScenarios(g *guest) []scenario {
+	exceeded := func(words ...string) verdict { return confirmed("retry-exceeded", words...) }
+	badKey := confirmed("completion-error", "remote access error", "Check the rkey")
+	if g.Kernel() == lab.Linux510 {
+		badKey = exceeded() // Its Soft-RoCE sends no NAK.
+	}
+	return append([]scenario{
+		play("failure healthy"),
+		play("failure rnr-exceeded", confirmed("rnr-exceeded", "server (pid", "rnr_retry is 0")),
+		play("failure peer-killed", exceeded("had succeeded before", "killed by signal 9", "1 more work request was flushed").from("failure.c")),
+		play("failure wrong-psn", exceeded("never succeeded", "The PSNs differ", "path MTU")),
+		play("failure endless-retry", confirmed("retransmit", "retry for ever", "The peer was gone").hung()),
+		play("failure bad-rkey", badKey),
+		play("failure small-receive", confirmed("completion-error", "remote operation error").after("server"),
+			confirmed("completion-error", "local QP operation error").of("server")),
+		play("failure cq-overrun", confirmed("cq-overrun", "IBV_EVENT_CQ_ERR")),
+	}, onlyOn61(g,
+		play("failure peer-gone --wait busy", exceeded("had succeeded before", "had destroyed its QP")),
+		play("failure peer-not-ready --wait epoll", exceeded("never succeeded", "still in INIT").in("epoll_wait")),
+		play("failure wrong-qpn --wait poll", exceeded("never succeeded", "a different QP").in("poll")),
+		play("failure wrong-gid", exceeded("never succeeded", "The address is wrong", "at GID ::ffff:")),
+	)...)
+}
+
+func verbScenarios(g *guest) []scenario {
+	return append([]scenario{
+		play("verbs healthy"),
+		play("verbs slow-rtr", confirmed("slow-verb", "ETIMEDOUT", "neighbour").in("ibv_modify_qp").from("verbs.c")),
+		play("verbs unacked", confirmed("unacked-events", "had acknowledged 0").in("ibv_destroy_cq").hung().from("verbs.c")),
+		play("verbs slow-reg --mib 256", confirmed("slow-verb", "ibv_reg_mr of 256 MiB").in("ibv_reg_mr").from("verbs.c"),
+			confirmed("slow-verb").in("ibv_dereg_mr").perhaps()),
+	}, onlyOn61(g, play("verbs batched-ack"))...)
+}
+
+// testCausesByCounters takes the route of mlx5, where the kernel sees neither retries nor completions.
+func testCausesByCounters(t *testing.T, g *guest) {
+	// Counters are the port's, so only ends on different ports can always be told apart.
+	link := addDelayedLink(t, g)
+	rnr := likely("rnr-retry", "rcvd_rnr_err rose by 1", "655.36 ms", "port-wide")
+	exceeded := likely("retry-exceeded", "retry_exceeded_err rose by 1")
+	playScenarios(t, g, "--no-driver-probes", append([]scenario{
+		play("rnr late --late-ms 50"+link, rnr, likely("peer-late").of("server").after("client")),
+		play("latepeer late", likely("peer-late", "a missed wake-up")),
+		play("failure rnr-exceeded", likely("rnr-exceeded", "server (pid")),
+		play("failure peer-gone", exceeded),
+		// No counter of Soft-RoCE shows this failure: it is found while the QP lasts, from its state.
+		play("failure small-receive --linger-ms 2000", likely("completion-error", "in the error state").of("any")),
+	}, onlyOn61(g,
+		play("rnr healthy"),
+		play("rnr late", rnr),
+		play("rnr late --wait busy"+link, rnr.byEstimate()),
+		play("rnr late --srq --wait epoll", rnr.in("epoll_wait")),
+		play("rnr late --timer 24 --wait poll"+link, likely("rnr-retry", "40.96 ms").in("poll")),
+		play("rnr short-ack", rnr),
+		play("rnr cm", rnr),
+		play("wakeup never-rearmed", likely("peer-late", "a missed wake-up", "--calls").hung()),
+		play("sched hog", confirmed("scheduler", "hog (tid")),
+		play("failure healthy"),
+		play("failure peer-killed --wait busy", exceeded.byEstimate()),
+		play("failure peer-not-ready", likely("retry-exceeded", "still in INIT")),
+		play("failure wrong-qpn", likely("retry-exceeded", "a different QP")),
+		play("failure wrong-gid", likely("retry-exceeded", "The address is wrong")),
+		play("failure wrong-psn", likely("retry-exceeded", "The PSNs differ")),
+		play("failure endless-retry", likely("retransmit", "completer_retry_err", "timeout 15 = 134.22 ms").hung()),
+		play("failure bad-rkey --linger-ms 2000", likely("completion-error", "in the error state").of("any")),
+		play("failure cq-overrun", confirmed("cq-overrun")),
+	)...))
+}
