@@ -6,6 +6,9 @@ import (
 	"testing"
 
 	"github.com/rdmatrace/rdmatrace/internal/event"
+	"github.com/rdmatrace/rdmatrace/internal/merge"
+	"github.com/rdmatrace/rdmatrace/internal/stall"
+	"github.com/rdmatrace/rdmatrace/internal/tracetest"
 	"github.com/rdmatrace/rdmatrace/internal/units"
 )
 
@@ -56,6 +59,17 @@ func TestRankingChargesWhereTheDelayBegan(t *testing.T) {
 		"host2 rxe0 QP 19 <-> host3 rxe0 QP 20: 2, 1.32 s; host1 rxe0 QP 17 <-> host2 rxe0 QP 18: 1, 100.0 ms"
 	if strings.Join(got, "; ") != want {
 		t.Errorf("got %q", got)
+	}
+}
+
+func TestTwoRecordersOfOneThreadGiveOneFinding(t *testing.T) {
+	stalled := client.Does(sleeps(100, 756))
+	job, err := merge.Load(append(tracetest.Files(t, stalled), tracetest.Files(t, stalled)...), stall.Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	if findings := Diagnose(job).Findings; len(job.Hosts) != 2 || len(findings) != 1 {
+		t.Errorf("%d traces gave %d findings", len(job.Hosts), len(findings))
 	}
 }
 

@@ -32,6 +32,13 @@ func TestRNRRetry(t *testing.T) {
 			"server rnr-retry confirmed", "server (pid 20, QP 18) had no receive posted when a message came"},
 		{"a receiver that polls", ends{server.Does(refuses, "1s sample")}, "server rnr-retry confirmed estimated", "lasts 655ms"},
 		{"a sender that polls", ends{client.Does(backsOff)}, "client rnr-retry confirmed", "lasts 655ms|was polling"},
+		{"a thread for each CQ", ends{client.Does(sleeps(100, 756), backsOff, `
+			2us   cq cq=5 channel=5
+			2us   thread tid=11 comm=receiver
+			3us   qp type=RC recv_cq=5
+			800ms notify cq=5
+			+50us wait tid=11 channel=5 duration_ns=750ms notify_age_ns=50us`)},
+			"receiver peer-late confirmed after client; client rnr-retry confirmed", ""},
 		{"an SRQ", ends{client.Does(sleeps(100, 756), backsOff), server.Does(refuses, "3us qp type=RC srq=1")},
 			"client rnr-retry confirmed", "in its shared receive queue|srq_limit"},
 		{"many short timers", ends{client.Does(sleeps(100, 260), `

@@ -97,6 +97,7 @@ func checkRules(t *testing.T, cases []ruleCase) {
 			if got := strings.Join(briefs, "; "); got != c.want {
 				t.Fatalf("got  %s\nwant %s\n%s", got, c.want, text)
 			}
+			// "%!" is what a format with wrong arguments leaves.
 			wantPhrases(t, text, c.says+"|!%!")
 		})
 	}
