@@ -173,13 +173,18 @@ func (a *analysis) countedTimeouts(end merge.End, w *wait) []countedRetry {
 			costs.Start = step.Start - timerSlack*timersIn(step, timeout)
 		}
 		// On a busy port, some short wait or other is bound to lie around any step.
-		byChance := step.Meaning == counters.ACKTimeout && !w.Ongoing && w.Duration() < timeout/timerSlack && a.othersOnPort(end, step) != 0
+		byChance := step.Meaning == counters.ACKTimeout && !w.Ongoing && w.Duration() < timeout/timerSlack &&
+			(timerStrays(end) || a.othersOnPort(end, step) != 0)
 		if !byChance && !a.isOtherRetry(end, step) {
 			found = append(found, countedRetry{step, costs})
 		}
 	}
 	return found
 }
+
+// timerStrays is true of Soft-RoCE, which does not restart its ACK timer for each send. On a busy QP the timer
+// catches a packet in flight, and counts a timeout that cost nothing. Only a long wait shows one that did.
+func timerStrays(end merge.End) bool { return end.Host.Driver(end.QP.Device) == "rxe" }
 
 // isOtherRetry recognises Soft-RoCE counting an RNR wait or a sequence NAK as a timeout.
 func (a *analysis) isOtherRetry(end merge.End, step *stall.CounterStep) bool {

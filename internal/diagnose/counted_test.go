@@ -72,6 +72,16 @@ func TestRetriesByCounters(t *testing.T) {
 	})
 }
 
+func TestStrayTimeoutsOfSoftRoCE(t *testing.T) {
+	blind, timeout := client.Without(event.SeesRxe), steps(2251, "completer_retry_err")
+	checkRules(t, []ruleCase{
+		{"a long wait", ends{blind.Does(sleeps(100, 2250), timeout)}, "client retransmit likely", ""},
+		{"a busy-poller", ends{blind.Does(timeout)}, "client retransmit likely estimated", ""},
+		{"a short wait", ends{blind.Does(sleeps(2210, 2260), timeout)}, "client peer-late likely", ""},
+		{"no stall in a program that sleeps", ends{blind.Does("2240ms notify", timeout)}, "", ""},
+	})
+}
+
 func TestBusyPollersByCounters(t *testing.T) {
 	rnr := steps(200, "rnr_nak_retry_err") + "5s sample"
 	const posts = "150ms call op=ibv_post_send\n806ms call op=ibv_post_send"

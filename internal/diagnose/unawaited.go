@@ -111,7 +111,7 @@ func (a *analysis) accountsFor(end merge.End, step *stall.CounterStep) bool {
 		_, traced := a.job.Peer(end.QP)
 		return traced || len(stepsOf(end, step.Span, counters.RNRReceived)) > 0
 	case counters.ACKTimeout:
-		return a.isOtherRetry(end, step)
+		return a.isOtherRetry(end, step) || timerStrays(end) && end.QP.Send != nil && end.QP.Send.LastEvent() != 0
 	}
 	return false
 }
