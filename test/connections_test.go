@@ -2,7 +2,6 @@ package test
 
 import (
 	"fmt"
-	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -28,18 +27,13 @@ func wantEachSays(t *testing.T, findings []finding, count int, words ...string) 
 		t.Errorf("%d findings are %s, want %d", len(findings), findings[0].Cause, count)
 	}
 	for _, f := range findings {
-		wantContains(t, f.Summary+strings.Join(f.Evidence, " ")+f.Advice, words...)
+		wantContains(t, f.words()+"\n"+f.Advice, words...)
 	}
 }
 
-// printedPID is the pid that one end of a test program printed.
-func printedPID(t *testing.T, end, output string) string {
-	t.Helper()
-	match := regexp.MustCompile(end + `\.pid=(\d+)`).FindStringSubmatch(output)
-	if match == nil {
-		t.Fatalf("the %s gave no pid:\n%s", end, output)
-	}
-	return match[1]
+// namesServer is how a finding begins to name the server that printed a file.
+func (g *guest) namesServer(file string) string {
+	return fmt.Sprint("server (pid ", g.printed(file, "server.pid"))
 }
 
 // One recording holds every fault, each on a port of its own.
@@ -65,7 +59,7 @@ func testConnectionFaults(t *testing.T, g *guest) {
 	wantEachSays(t, on(1102, "cm-slow-accept"), 1, "server (pid")
 	wantEachSays(t, on(1103, "cm-slow-accept"), 1)
 	wantEachSays(t, on(1104, "cm-slow-accept"), 2)
-	wantEachSays(t, on(1104, "cm-backlog"), 2, "backlog of 2", "server (pid "+printedPID(t, "server", g.read("backlog"))+")")
+	wantEachSays(t, on(1104, "cm-backlog"), 2, "backlog of 2", g.namesServer("backlog"))
 	wantEachSays(t, on(1105, "cm-rejected"), 1, "the program at the other end refused")
 	wantEachSays(t, on(1106, "cm-rejected"), 1, "nobody is listening")
 	wantEachSays(t, on(1107, "cm-resolve"), 1, "timed out")
@@ -81,7 +75,7 @@ func testUntracedListener(t *testing.T, g *guest) {
 		rdmatrace record -o t.rdt -- cm client --clients 2
 		wait $!`)
 	wantEachSays(t, g.report("t.rdt").wantStalls("cm-backlog", "confirmed"), 1,
-		"backlog of 1", "server (pid "+printedPID(t, "server", g.read("pid"))+")")
+		"backlog of 1", g.namesServer("pid"))
 }
 
 // The delay makes sure that the burst outruns the server, however the guest is scheduled.

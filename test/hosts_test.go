@@ -75,11 +75,11 @@ func testLossOrRNR(t *testing.T, a, b *guest) {
 	for i, want := range []struct{ cause, timer, otherEnd string }{
 		{"retransmit", "timeout 19 = 2147.48 ms", "The message was lost"},
 		{"retransmit", "timeout 19 = 2147.48 ms", "The ACK was lost"},
-		{"rnr-retry", "655.36 ms", "server (pid " + printedPID(t, "server", a.read("server3"))},
+		{"rnr-retry", "655.36 ms", a.namesServer("server3")},
 	} {
-		client := printedPID(t, "client", b.read(fmt.Sprint("client", i+1)))
-		others := func(f finding) bool { return f.Host != b.Name() || fmt.Sprint(f.PID) != client }
-		stalls := r.wantSome(slices.DeleteFunc(r.stalls(), others), want.cause, "confirmed", "stall of client "+client)
+		client := b.printed(fmt.Sprint("client", i+1), "client.pid")
+		others := func(f finding) bool { return f.Host != b.Name() || f.PID != client }
+		stalls := r.wantSome(slices.DeleteFunc(r.stalls(), others), want.cause, "confirmed", fmt.Sprint("stall of client ", client))
 		wantEachSays(t, stalls, 1, want.timer, want.otherEnd)
 		wantConsequenceOn(t, r, a, stalls[0])
 	}

@@ -12,11 +12,11 @@ import (
 func init() {
 	onGuest("run-lockstep", only61, testRunLockstep)
 	onGuest("run-lockstep-delayed", []lab.Kernel{lab.Linux510}, testRunLockstepDelayed)
-	onGuest("run-cures", only61, testRunCures)
+	onGuest("run-write", only61, testRunWrite)
 	onGuest("run-polling", only61, testRunPolling)
 	onGuest("run-variants", allKernels, testRunVariants)
 	onGuest("run-vanishing-peer", only61, testRunVanishingPeer)
-	onGuest("run-interrupt", only61, testRunInterrupt)
+	onGuest("run-prepost-interrupted", only61, testRunPrepostInterrupted)
 	onGuest("run-bad-input", only61, testRunBadInput)
 	onGuest("run-contend", only61, testRunContend)
 }
@@ -91,16 +91,18 @@ func testRunLockstepDelayed(t *testing.T, g *guest) {
 	wantRNRStalls(t, g.report("t.rdt"))
 }
 
-func testRunCures(t *testing.T, g *guest) {
-	for label, flags := range map[string]string{"prepost": "--order prepost", "write": "--order lockstep --op write"} {
-		wantRow(t, g.run(`rdmatrace run pingpong --iters 600 -o `+label+`.rdt `+flags), label, 600)
-		r := g.report(label + ".rdt")
-		r.wantComplete()
-		wantSoundTraffic(r)
-		if waits := r.stage("wait", "rxe").Count; waits < 600 {
-			t.Errorf("%s: %d waits were seen in 600 rounds", label, waits)
-		}
+func wantNoRetries(t *testing.T, r *report, rounds int) {
+	t.Helper()
+	r.wantComplete()
+	wantSoundTraffic(r)
+	if waits := r.stage("wait", "rxe").Count; waits < rounds {
+		t.Errorf("%d waits were seen in %d rounds", waits, rounds)
 	}
+}
+
+func testRunWrite(t *testing.T, g *guest) {
+	wantRow(t, g.run(`rdmatrace run pingpong --order lockstep --op write --iters 600 -o t.rdt`), "write", 600)
+	wantNoRetries(t, g.report("t.rdt"), 600)
 }
 
 // A thread that spins never waits in the kernel, so only the workload's stamps show the stall.
@@ -145,16 +147,14 @@ func testRunVanishingPeer(t *testing.T, g *guest) {
 }
 
 // script gives the run a terminal, on which it shows its progress.
-func testRunInterrupt(t *testing.T, g *guest) {
+func testRunPrepostInterrupted(t *testing.T, g *guest) {
 	g.run(`
 		SHELL=/bin/sh script -qefc 'echo $$ >pid; exec rdmatrace run pingpong -o t.rdt --order prepost --duration 1h' screen >/dev/null &
-		await grep -q 'prepost: [1-9][0-9]* rounds' screen
+		await grep -qE 'prepost: [0-9]{4,} rounds' screen
 		kill -INT $(<pid)
 		wait $!`)
 	wantContains(t, g.read("screen"), "interrupted", "rounds/s")
-	r := g.report("t.rdt")
-	r.wantComplete()
-	wantSoundTraffic(r)
+	wantNoRetries(t, g.report("t.rdt"), 1000)
 }
 
 func testRunBadInput(t *testing.T, g *guest) {
@@ -164,7 +164,7 @@ func testRunBadInput(t *testing.T, g *guest) {
 		status int
 		want   string
 	}{
-		{pingpong + "--connect $IP:7 -o refused.rdt", 1, "nobody is listening"},
+		{pingpong + "--connect $IP:7 --no-trace", 1, "nobody is listening"},
 		{"rdmatrace run pingpong --listen 203.0.113.9:7 --no-trace", 1, "no RDMA device of this host has that address"},
 		{pingpong + "--device mlx5_9", 2, "this host has rxe0"},
 		{pingpong + "--threads 9000000", 2, "rxe0 allows"},
