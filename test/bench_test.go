@@ -43,6 +43,7 @@ const recordingBenchmark = benchFunctions + `
 	pingpong_ns 10 >/dev/null; rdmatrace doctor >/dev/null; bpftrace -e 'BEGIN { exit() }' >/dev/null
 	echo untraced.pingpong $(pingpong_ns 20000)
 	echo untraced.pipes $(pipes_ns)
+	rdmatrace run pingpong --no-trace --order prepost --iters 1000 >/dev/null
 	echo workload.pingpong $(rdmatrace run pingpong --no-trace --order prepost --size 8 --iters 20000 | awk '$1 == "prepost" { print 1e9 / $3 }')
 
 	start bpftrace bpftrace /mnt/waits.bt

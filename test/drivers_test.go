@@ -17,21 +17,21 @@ func init() {
 }
 
 func testDriverCounts(t *testing.T, g *guest) {
-	const rounds, ethernetInterrupts = 30, 3000
+	const ethernetInterrupts = 4000
 	g.run(recorderFunctions + fmt.Sprintf(`
 		attach_recorder t -a
 		for path in rdmavt hfi1 hfi1-thread mlx5; do
 			standin reset
 			standin path=$path
-			pingpong -d standin0 --iters %d >$path.out
+			%s
 			standin events >$path.events
 			standin completions >$path.completions
 		done
 		standin ethernet=%d
-		stop_recorder t`, rounds, ethernetInterrupts))
+		stop_recorder t`, labPingpongToEnd, ethernetInterrupts))
 	count := func(file string) int {
 		number, err := strconv.Atoi(strings.TrimSpace(g.read(file)))
-		if err != nil || number < rounds {
+		if err != nil || number < labRounds {
 			t.Fatalf("%s holds %d: %v", file, number, err)
 		}
 		return number
@@ -79,8 +79,8 @@ func testDriverFaults(t *testing.T, g *guest) {
 	g.run(recorderFunctions + `
 		with() { local name=$1 switches=$2; shift 2; standin reset; standin $switches; "$@" -d standin0 >$name; }
 		attach_recorder t -a
-		with held-mlx5 "path=mlx5 hold_ms=600 hold_after=6 hold=2" pingpong --iters 10
-		with held-hfi1 "path=hfi1 hold_ms=600 hold_after=6 hold=2" pingpong --iters 10
+		with held-mlx5 "path=mlx5 hold_ms=600 hold_after=6 hold=2" rnr healthy
+		with held-hfi1 "path=hfi1 hold_ms=600 hold_after=6 hold=2" rnr healthy
 		with late-mlx5 path=mlx5 latepeer late
 		with late-hfi1 path=hfi1-thread latepeer late
 		with rnr path=hfi1 rnr late

@@ -1,0 +1,132 @@
+package test
+
+import (
+	"os"
+	"slices"
+	"strings"
+	"testing"
+)
+
+func init() {
+	onGuest("recorder-limits", only61, testRecorderLimits)
+	onGuest("recorder-overflow", only61, testRecorderOverflow)
+	onGuest("recorder-device-removed", only61, testDeviceRemoved)
+}
+
+// Four recorders see the same programs: in full, with stalls only, with a size limit, and on a disk that
+// fills. Each ends by another signal. The one that is killed has written the last hang by itself by then.
+func testRecorderLimits(t *testing.T, g *guest) {
+	g.run(recorderFunctions + `
+		mkdir /run/small; mount -t tmpfs -o size=48k small /run/small; trap 'umount /run/small' EXIT
+		attach_recorder full -a --stall 100ms
+		attach_recorder stalls -a --stall 100ms --stalls-only
+		attach_recorder bounded -a --stall 100ms --max-size 96K
+		attach_recorder disk -a --stall 100ms -o /run/small/disk.rdt
+		rnr late >rnr
+		taskset -c 0 pingpong --iters 3000 >pingpong
+		latepeer late >latepeer
+		wakeup armed-late >wakeup
+		failure peer-gone >failure
+		latepeer sleeper >sleeper & sleeper=$!
+		await grep client_waiting sleeper
+		written() { rdmatrace report --json bounded.rdt | grep "\"pid\": $sleeper,"; }
+		await written
+
+		kill -INT $full $disk; kill -TERM $stalls; kill -KILL $bounded
+		wait $full; wait $stalls
+		status=0; wait $disk || status=$?
+		test $status = 1
+		nothing_loaded() { [[ -z $(bpftool link; bpftool prog | grep -E 'tracing|kprobe|raw_tracepoint') ]]; }
+		await nothing_loaded
+		kill $sleeper; wait $sleeper
+		cp /run/small/disk.rdt .`)
+	full, stalls := g.report("full.rdt"), g.report("stalls.rdt")
+	for _, r := range []*report{full, stalls} {
+		r.wantComplete()
+		r.wantStallOf(g.printed("rnr", "client.pid"), "rnr-retry", "confirmed")
+		r.wantStallOf(g.printed("latepeer", "client.pid"), "peer-late", "confirmed")
+		r.wantStallOf(g.printed("wakeup", "client.pid"), "missed-wakeup", "confirmed")
+		r.wantStallOf(g.printed("failure", "client.pid"), "retry-exceeded", "confirmed")
+	}
+	for _, stage := range []string{"wait", "irq-to-handler"} {
+		if want, got := full.stage(stage, "rxe").Count, stalls.stage(stage, "rxe").Count; want == 0 || got != want {
+			t.Errorf("--stalls-only counts %d in %s, and the full trace %d", got, stage, want)
+		}
+	}
+	if few, all := stalls.Hosts[0].Events, full.Hosts[0].Events; few > all/2 {
+		t.Errorf("--stalls-only kept %d events of %d", few, all)
+	}
+
+	bounded := g.report("bounded.rdt")
+	bounded.wantStallOf(g.printed("failure", "client.pid"), "retry-exceeded", "confirmed")
+	wantContains(t, string(bounded.raw), "--max-size")
+	if info, err := os.Stat(g.path("bounded.rdt")); err != nil || info.Size() > 96<<10 {
+		t.Errorf("the bounded trace is %v: %v", info, err)
+	}
+
+	disk := g.report("disk.rdt")
+	disk.wantStallOf(g.printed("rnr", "client.pid"), "rnr-retry", "confirmed")
+	wantContains(t, g.read("disk.log"), "no space left", "events are lost")
+	if disk.Hosts[0].Complete || bounded.Hosts[0].Complete {
+		t.Error("a trace that was cut short passes for complete")
+	}
+}
+
+// The ring overflows while the recorder is stopped. Later, entries that belong to nothing fill its table of CQs.
+func testRecorderOverflow(t *testing.T, g *guest) {
+	g.run(recorderFunctions + `
+		attach_recorder t -a
+		latepeer sleeper >sleeper & sleeper=$!
+		await grep client_waiting sleeper
+		await grep "pid $sleeper" t.log
+		kill -STOP $t
+		taskset -c 0 pingpong --iters 9000 >pingpong
+		kill -CONT $t
+		drained() { rdmatrace report t.rdt | grep 'lost (.*ring'; }
+		await drained
+		kill $sleeper; wait $sleeper
+		rnr late >recovered
+
+		read -r id size entries < <(bpftool map show name cqs | tr -d '\n' | sed -E 's/^([0-9]+):.*value ([0-9]+)B +max_entries ([0-9]+).*/\1 \2 \3\n/')
+		awk -v id=$id -v size=$size -v entries=$entries 'BEGIN {
+			for (i = 0; i < size; i++) ones = ones " 1"
+			for (i = 0; i < entries; i++) print "map update id", id, "key", i % 256, int(i / 256), "0 0 value" ones
+		}' | bpftool batch file - >/dev/null
+		latepeer late >crowded
+		stop_recorder t`)
+	r := g.report("t.rdt")
+	r.wantNoAccusation("rnr-retry")
+	r.wantStallOf(g.printed("recovered", "client.pid"), "rnr-retry", "confirmed")
+	// Both would be peer-late, which rests on nothing else having happened.
+	r.wantStallOf(g.printed("sleeper", "client.pid"), "undetermined", "none")
+	r.wantStallOf(g.printed("crowded", "client.pid"), "undetermined", "none")
+	losses := slices.DeleteFunc(strings.Split(g.onHost("report", "t.rdt").Stdout, "\n"), func(line string) bool {
+		return !strings.Contains(line, " lost (")
+	})
+	wantContains(t, strings.Join(losses, "\n"), "ring", "table")
+	if r.Hosts[0].LostEvents == 0 {
+		t.Error("no loss is counted")
+	}
+}
+
+// The kernel finishes removing a Soft-RoCE device only when its users have gone.
+func testDeviceRemoved(t *testing.T, g *guest) {
+	g.run(recorderFunctions + `
+		ip link add gone0 type dummy; trap 'ip link delete gone0' EXIT
+		ip address add 198.51.100.1/24 dev gone0; ip link set gone0 up
+		rdma link add spare0 type rxe netdev gone0
+		await grep -r ':ffff:c633:' /sys/class/infiniband/spare0/ports/1/gids/[0-3]
+		attach_recorder t -a
+		latepeer sleeper -d spare0 >sleeper & sleeper=$!
+		await grep client_waiting sleeper
+		rdma link delete spare0 & removal=$!
+		await test ! -e /dev/infiniband/uverbs1
+		kill $sleeper; wait $sleeper || true
+		wait $removal
+		latepeer late -d rxe0 >after
+		stop_recorder t`)
+	r := g.report("t.rdt")
+	r.wantComplete()
+	r.wantStallOf(g.printed("after", "client.pid"), "peer-late", "confirmed")
+	wantContains(t, string(r.raw), "spare0 was removed")
+}
