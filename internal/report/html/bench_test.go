@@ -6,11 +6,11 @@ import (
 )
 
 // BenchmarkPage writes the page of 10 million events, and opens it. open-ms runs from the start of the
-// navigation until every chart is on the screen, and small-open-ms is the same for a thousand events.
+// navigation until every chart is on the screen, and x-small is its ratio to that for a thousand events.
+// cpu-ms is the CPU time of the tab's process, which a busy machine changes less.
 func BenchmarkPage(b *testing.B) {
 	const events = 10_000_000
 	browser := newBrowser(b)
-	open := func(b *testing.B, page []byte) float64 { return browser.open(b, page).opened }
 	for _, job := range []struct{ pairs, stalls int }{{1, 35}, {1, 5000}, {64, 35}} {
 		b.Run(fmt.Sprintf("hosts=%d/stalls=%d", 2*job.pairs, job.stalls), func(b *testing.B) {
 			const eventsInRound = 7
@@ -24,8 +24,30 @@ func BenchmarkPage(b *testing.B) {
 				b.Errorf("the page has %d bytes", len(page))
 			}
 			b.ReportMetric(float64(len(page))/1e6, "MB")
-			b.ReportMetric(open(b, pageOf(b, pingPongs(b, 1, 500, 50))), "small-open-ms")
-			b.ReportMetric(open(b, page), "open-ms")
+			small := browser.open(b, pageOf(b, pingPongs(b, 1, 500, 50)))
+			large := browser.open(b, page)
+			b.ReportMetric(large.processorTime(), "cpu-ms")
+			b.ReportMetric(large.opened, "open-ms")
+			b.ReportMetric(large.opened/small.opened, "x-small")
 		})
 	}
+}
+
+// processorTime is in milliseconds, for all threads of the tab's process.
+func (p *tab) processorTime() float64 {
+	var report struct {
+		Metrics []struct {
+			Name  string
+			Value float64
+		}
+	}
+	p.call("Performance.enable", nil, nil)
+	p.call("Performance.getMetrics", nil, &report)
+	for _, metric := range report.Metrics {
+		if metric.Name == "ProcessTime" {
+			return 1000 * metric.Value
+		}
+	}
+	p.t.Fatal("Chromium gives no ProcessTime")
+	return 0
 }
