@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/rdmatrace/rdmatrace/internal/event"
 	"github.com/rdmatrace/rdmatrace/internal/lab"
@@ -55,6 +56,7 @@ var stockPrograms = []stockProgram{
 // checks that none is blamed. The script in faulty runs after them, and its findings are the caller's.
 func recordStockPrograms(t *testing.T, g *guest, flags, faulty string) *report {
 	hostShell(t, "testdata", "cc -shared -fPIC -Wall -Werror await_listener.c -ldl -o "+lab.Quote(g.path("await_listener.so")))
+	g.timeout = 10 * time.Minute
 	var script strings.Builder
 	for i, p := range stockPrograms {
 		fmt.Fprintf(&script, "%s &>server%d & server=$!\n%s\n", p.server, i, p.ready)
