@@ -74,6 +74,7 @@ func testPrivilegedCopyIsConfined(t *testing.T, g *guest) {
 	g.installRecorder()
 	for command, want := range map[string]string{
 		"rdmatrace-recorder record -o /run/job/t.rdt -- touch /run/job/ran": "only serves rdmatrace",
+		"env TMPDIR=/run rdmatrace-recorder record -- touch /run/job/ran":   "only serves rdmatrace",
 		"rdmatrace-recorder run pingpong":                                   "only serves rdmatrace",
 		"rdmatrace-recorder recorder -a -- x":                               "only the processes that connect",
 		"rdmatrace-recorder recorder -- x":                                  "not by hand",
@@ -88,6 +89,8 @@ func testPrivilegedCopyIsConfined(t *testing.T, g *guest) {
 		}
 	}
 	g.run(`test -z "$(ls /run/job)"`)
+	// Capabilities that the caller passes on are its own.
+	wantContains(t, g.try(asMember+"--inh-caps +sys_admin --ambient-caps +sys_admin rdmatrace run").Output, "name an experiment")
 	g.wantRefusal(asNobody, "too few privileges", "sudo")
 	g.wantRefusal(asNobody+"env PMI_RANK=0 ", "too few privileges", "rdmatrace-recorder")
 }

@@ -24,17 +24,29 @@ func FindPrivilegedCopy() (path string, found bool) {
 	return "", false
 }
 
-// Elevated reports whether this process got rights from its file that its caller does not have.
+// Elevated reports whether this process got rights from its file that its caller does not have. An
+// ordinary user's other way to pass capabilities on is the ambient set, which such a file clears.
+//
+// AT_SECURE will not do: Go loses the auxiliary vector when glibc removes a variable such as TMPDIR.
 func Elevated() bool {
-	const atSecure = 23
-	vector, _ := unix.Auxv()
-	for _, entry := range vector {
-		if entry[0] == atSecure {
-			// A security module's change of domain sets the flag too, with no gain.
-			return entry[1] != 0 && os.Getuid() != 0 && hasCapabilities()
+	if os.Getuid() == 0 {
+		return false
+	}
+	var sets [2]unix.CapUserData
+	if unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0]) != nil {
+		return true
+	}
+	for capability := range 64 {
+		if sets[capability/32].Permitted&(1<<(capability%32)) != 0 && !isAmbient(capability) {
+			return true
 		}
 	}
 	return false
+}
+
+func isAmbient(capability int) bool {
+	set, err := unix.PrctlRetInt(unix.PR_CAP_AMBIENT, unix.PR_CAP_AMBIENT_IS_SET, uintptr(capability), 0, 0)
+	return err == nil && set == 1
 }
 
 // OpenOwnMemory undoes what the kernel does to an elevated process's /proc files, one of which the
@@ -44,12 +56,6 @@ func OpenOwnMemory() error {
 		return err
 	}
 	return unix.Prctl(unix.PR_SET_DUMPABLE, 1, 0, 0, 0)
-}
-
-func hasCapabilities() bool {
-	var sets [2]unix.CapUserData
-	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])
-	return err != nil || sets[0].Permitted|sets[1].Permitted != 0
 }
 
 // IsPrivilegedCopy reports whether this program is that copy, whether or not it got its capabilities.

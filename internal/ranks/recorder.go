@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"runtime"
 	"strconv"
 	"strings"
@@ -29,6 +30,10 @@ func StartRecorder(program string, args []string, listener, trace *os.File) (*Re
 	r := &Recorder{exited: make(chan error, 1)}
 	cmd := exec.Command(program, args...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = listener, trace, &r.complaint
+	if filepath.Base(program) == PrivilegedCopy {
+		// It needs no variable, and one that glibc removes would cost it the auxiliary vector, and so the vDSO.
+		cmd.Env = []string{}
+	}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if err := startUnbound(cmd); err != nil {
 		return nil, fmt.Errorf("start the recorder: %w", err)
