@@ -34,6 +34,9 @@ func testCauses(t *testing.T, g *guest) {
 	}
 }
 
+// setUpBeforeAccept is true of rnr's rdma_cm server, which makes its queues between the request and the accept.
+var setUpBeforeAccept = confirmed("cm-slow-accept", "server (pid").perhaps()
+
 func rnrScenarios(g *guest, link string) []scenario {
 	rnr := confirmed("rnr-retry", "server (pid", "had no receive", "min_rnr_timer 0 = 655.36 ms")
 	late := "rnr late" + link
@@ -45,9 +48,9 @@ func rnrScenarios(g *guest, link string) []scenario {
 		play(late+" --wait epoll", rnr.in("epoll_wait").from("rnr.c")),
 		play(late+" --wait busy", rnr),
 		play("rnr short-ack"+link, rnr),
-		play("rnr cm"+link, rnr.in("ibv_get_cq_event").from("rnr.c")),
+		play("rnr cm"+link, rnr.in("ibv_get_cq_event").from("rnr.c"), setUpBeforeAccept),
 	}, onlyOn61(g,
-		play("rnr cm-healthy"),
+		play("rnr cm-healthy", setUpBeforeAccept),
 		play("rnr healthy --wait busy"),
 		play(late+" --srq", confirmed("rnr-retry", "in its shared receive queue", "srq_limit")),
 		play(late+" --timer 24", confirmed("rnr-retry", "min_rnr_timer 24 = 40.96 ms")),
@@ -150,7 +153,7 @@ func testCausesByCounters(t *testing.T, g *guest) {
 		play("rnr late --srq --wait epoll", rnr.in("epoll_wait")),
 		play("rnr late --timer 24 --wait poll"+link, likely("rnr-retry", "40.96 ms").in("poll")),
 		play("rnr short-ack", rnr),
-		play("rnr cm", rnr),
+		play("rnr cm", rnr, setUpBeforeAccept),
 		play("wakeup never-rearmed", likely("peer-late", "a missed wake-up", "--calls").hung()),
 		play("sched hog", confirmed("scheduler", "hog (tid")),
 		play("failure healthy"),
