@@ -10,17 +10,19 @@ import (
 func init() {
 	onGuest("recorder-limits", only61, testRecorderLimits)
 	onGuest("recorder-overflow", only61, testRecorderOverflow)
-	onGuest("recorder-device-removed", only61, testDeviceRemoved)
+	onGuest("recorder-device-removed-then-killed", only61, testDeviceRemovedThenKilled)
 }
 
-// Four recorders see the same programs: in full, with stalls only, with a size limit, and on a disk that
-// fills. Each ends by another signal. The one that is killed has written the last hang by itself by then.
+const nothingLoaded = `
+	nothing_loaded() { [[ -z $(bpftool link; bpftool prog | grep -E 'tracing|kprobe|raw_tracepoint') ]]; }`
+
+// Four recorders see the same programs: in full, with stalls only, with a size limit, and on a disk that fills.
 func testRecorderLimits(t *testing.T, g *guest) {
-	g.run(recorderFunctions + `
+	g.run(recorderFunctions + nothingLoaded + `
 		mkdir /run/small; mount -t tmpfs -o size=48k small /run/small; trap 'umount /run/small' EXIT
 		attach_recorder full -a --stall 100ms
 		attach_recorder stalls -a --stall 100ms --stalls-only
-		attach_recorder bounded -a --stall 100ms --max-size 96K
+		attach_recorder bounded -a --stall 100ms --max-size 64K
 		attach_recorder disk -a --stall 100ms -o /run/small/disk.rdt
 		rnr late >rnr
 		taskset -c 0 pingpong --iters 3000 >pingpong
@@ -29,14 +31,11 @@ func testRecorderLimits(t *testing.T, g *guest) {
 		failure peer-gone >failure
 		latepeer sleeper >sleeper & sleeper=$!
 		await grep client_waiting sleeper
-		written() { rdmatrace report --json bounded.rdt | grep "\"pid\": $sleeper,"; }
-		await written
 
-		kill -INT $full $disk; kill -TERM $stalls; kill -KILL $bounded
-		wait $full; wait $stalls
+		kill -INT $full $disk; kill -TERM $stalls $bounded
+		wait $full; wait $stalls; wait $bounded
 		status=0; wait $disk || status=$?
 		test $status = 1
-		nothing_loaded() { [[ -z $(bpftool link; bpftool prog | grep -E 'tracing|kprobe|raw_tracepoint') ]]; }
 		await nothing_loaded
 		kill $sleeper; wait $sleeper
 		cp /run/small/disk.rdt .`)
@@ -58,17 +57,17 @@ func testRecorderLimits(t *testing.T, g *guest) {
 	}
 
 	bounded := g.report("bounded.rdt")
-	bounded.wantStallOf(g.printed("failure", "client.pid"), "retry-exceeded", "confirmed")
+	bounded.wantStallOf(g.printed("rnr", "client.pid"), "rnr-retry", "confirmed")
 	wantContains(t, string(bounded.raw), "--max-size")
-	if info, err := os.Stat(g.path("bounded.rdt")); err != nil || info.Size() > 96<<10 {
+	if info, err := os.Stat(g.path("bounded.rdt")); err != nil || info.Size() > 64<<10 {
 		t.Errorf("the bounded trace is %v: %v", info, err)
 	}
 
 	disk := g.report("disk.rdt")
 	disk.wantStallOf(g.printed("rnr", "client.pid"), "rnr-retry", "confirmed")
 	wantContains(t, g.read("disk.log"), "no space left", "events are lost")
-	if disk.Hosts[0].Complete || bounded.Hosts[0].Complete {
-		t.Error("a trace that was cut short passes for complete")
+	if disk.Hosts[0].Complete {
+		t.Error("the trace on the full disk passes for complete")
 	}
 }
 
@@ -109,9 +108,10 @@ func testRecorderOverflow(t *testing.T, g *guest) {
 	}
 }
 
-// The kernel finishes removing a Soft-RoCE device only when its users have gone.
-func testDeviceRemoved(t *testing.T, g *guest) {
-	g.run(recorderFunctions + `
+// The kernel finishes removing a Soft-RoCE device only when its users have gone. The recorder
+// goes on, and writes what follows by itself, so that is there when it is killed.
+func testDeviceRemovedThenKilled(t *testing.T, g *guest) {
+	g.run(recorderFunctions + nothingLoaded + `
 		ip link add gone0 type dummy; trap 'ip link delete gone0' EXIT
 		ip address add 198.51.100.1/24 dev gone0; ip link set gone0 up
 		rdma link add spare0 type rxe netdev gone0
@@ -124,9 +124,17 @@ func testDeviceRemoved(t *testing.T, g *guest) {
 		kill $sleeper; wait $sleeper || true
 		wait $removal
 		latepeer late -d rxe0 >after
-		stop_recorder t`)
+		latepeer sleeper -d rxe0 >survivor & survivor=$!
+		await grep client_waiting survivor
+		written() { rdmatrace report --json t.rdt | grep "\"pid\": $survivor,"; }
+		await written
+		kill -KILL $t; wait $t || true
+		await nothing_loaded
+		kill $survivor; wait $survivor`)
 	r := g.report("t.rdt")
-	r.wantComplete()
+	if host := r.Hosts[0]; host.Complete || host.LostEvents != 0 {
+		t.Errorf("after SIGKILL the trace is %+v", host)
+	}
 	r.wantStallOf(g.printed("after", "client.pid"), "peer-late", "confirmed")
 	wantContains(t, string(r.raw), "spare0 was removed")
 }
