@@ -25,9 +25,9 @@ func testAttach(t *testing.T, g *guest) {
 		wakeup armed-late --hang 900 --limit 900 >unarmed & unarmed=$!
 		verbs unacked --hang 900 --limit 900 >unacked & unacked=$!
 		for file in read epoll bystander contained; do await grep client_waiting $file; done
-		await grep 'uverbs.*event_read' /proc/$unarmed/wchan
+		await grep 'uverbs.*event_read' /proc/$unarmed/stack
 		await grep client.unacked unacked
-		await grep futex /proc/$unacked/wchan
+		await grep futex /proc/$unacked/stack
 		echo client.pid=$(pgrep -P $container) >contained
 		attach_recorder t -p $shell -p $epoll -p $container -p $unarmed -p $unacked
 		echo >/run/go

@@ -39,7 +39,12 @@ func (t *Tracer) inspectThreads() {
 	budget, calm := matchesPerLook, true
 	for tid, thread := range t.decoder.Threads {
 		status, err := t.probes.InspectThread(tid)
-		if status == bpfobj.ProbesThreadStatusTHREAD_NEWLY_ASLEEP && t.findChannel(thread, &budget) {
+		// A channel becomes known with its first connected QP, by when a thread may be asleep on it.
+		channels := t.decoder.NewChannels[thread.PID]
+		if status == bpfobj.ProbesThreadStatusTHREAD_NEWLY_ASLEEP {
+			channels = t.decoder.Channels(thread.PID)
+		}
+		if status != bpfobj.ProbesThreadStatusTHREAD_OVERDUE && t.findChannel(thread, channels, &budget) {
 			status, err = t.probes.InspectThread(tid)
 		}
 		t.watchdog.fail(err)
@@ -53,6 +58,7 @@ func (t *Tracer) inspectThreads() {
 			thread.Overdue = nil
 		}
 	}
+	clear(t.decoder.NewChannels)
 	t.watchdog.period = t.lookPeriod(calm)
 	t.watchdog.nextLook = at + int64(t.watchdog.period)*3/4
 }
@@ -67,9 +73,9 @@ func (t *Tracer) lookPeriod(calm bool) time.Duration {
 	return max(period, shortestTick, time.Duration(len(t.decoder.Threads))*tickPerThread)
 }
 
-// findChannel asks whether a thread that sleeps in no probed call is on one of its process's channels.
-func (t *Tracer) findChannel(thread *decode.Thread, budget *int) bool {
-	for _, channel := range t.decoder.Channels(thread.PID) {
+// findChannel asks whether a thread that sleeps in no probed call is on one of these channels.
+func (t *Tracer) findChannel(thread *decode.Thread, channels []*decode.Channel, budget *int) bool {
+	for _, channel := range channels {
 		if *budget--; *budget < 0 {
 			break
 		}

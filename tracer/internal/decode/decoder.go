@@ -29,6 +29,8 @@ type Listener interface {
 // Decoder decodes records in time order.
 type Decoder struct {
 	Threads map[int64]*Thread
+	// NewChannels holds each process's channels since the caller last cleared it.
+	NewChannels map[int64][]*Channel
 
 	next       func() *trace.Event
 	listener   Listener
@@ -48,7 +50,8 @@ type Decoder struct {
 // New makes a Decoder that writes each event into the slot that next gives it.
 func New(next func() *trace.Event, listener Listener, attributes layout.Attributes, stall int64) *Decoder {
 	return &Decoder{
-		Threads: map[int64]*Thread{}, next: next, listener: listener, attributes: attributes, stall: stall,
+		Threads: map[int64]*Thread{}, NewChannels: map[int64][]*Channel{},
+		next: next, listener: listener, attributes: attributes, stall: stall,
 		processes: map[int64]bool{}, cqs: map[uint64]*CQ{}, channels: map[uint64]*Channel{},
 		channelsOf: map[int64][]*Channel{}, qps: map[QPKey]*qp{}, cm: newConnections(),
 	}

@@ -120,6 +120,7 @@ func (d *Decoder) createCQ(r *bpfobj.ProbesCqRecord) {
 		if len(cq.channel.CQs) == 1 {
 			cq.channel.pid = pid
 			d.channelsOf[pid] = append(d.channelsOf[pid], cq.channel)
+			d.NewChannels[pid] = append(d.NewChannels[pid], cq.channel)
 		}
 		body.Channel = cq.channel.number
 	}
