@@ -143,13 +143,23 @@ func (a *analysis) countedRNRs(end merge.End, w *wait) []countedRetry {
 			timer = event.RNRTimer(0)
 		}
 		for _, step := range stepsOf(end, window, meaning) {
-			found = append(found, countedRetry{step, stall.Span{Start: step.Start, End: step.End + timerSlack*timersIn(step, timer)}})
+			if !a.fitsLaterWait(end, w, step, timer) {
+				found = append(found, countedRetry{step, stall.Span{Start: step.Start, End: step.End + timerSlack*timersIn(step, timer)}})
+			}
 		}
 		if len(found) > 0 {
 			break
 		}
 	}
 	return found
+}
+
+// fitsLaterWait guards the short waits that a late reading spans: the step may have come after they had
+// ended, in a far longer wait of the same QP that has room for every one of its timers.
+func (a *analysis) fitsLaterWait(end merge.End, w *wait, step *stall.CounterStep, timer time.Duration) bool {
+	return !w.Ongoing && step.End > w.End && slices.ContainsFunc(a.waitsOn(end, stall.Span{Start: w.End, End: step.End}), func(later *wait) bool {
+		return later.Start >= w.End && later.Duration() >= 4*w.Duration() && later.Duration()/timer >= time.Duration(step.Delta)
+	})
 }
 
 // timersIn is the time that the timers behind a step add up to. Those of one QP run one after

@@ -67,6 +67,9 @@ func TestRetriesByCounters(t *testing.T) {
 			"client undetermined none", "less than half"},
 		{"a short wait around a busy port's timeout", ends{mlxClient.Does(crowdedPort, sleeps(2000, 2300), steps(2251, "local_ack_timeout_err"))},
 			"client peer-late likely", "local_ack_timeout_err rose during the wait"},
+		{"a short wait before the one that a late reading belongs to",
+			ends{mlxClient.Does(sleeps(40, 60), sleeps(100, 756), steps(112, "rnr_nak_retry_err"))},
+			"client peer-late likely; client rnr-retry likely", ""},
 		{"a driver with no such counters", ends{efa.Does(sleeps(100, 756))}, "client undetermined none", "no counter that is known"},
 		{"firmware with no such counters", ends{fewCounters.Does(sleeps(100, 756))}, "client undetermined none", "no counter that is known"},
 	})
