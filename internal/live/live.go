@@ -43,7 +43,7 @@ func New(header trace.Header) (*Watcher, error) {
 	if err := json.Unmarshal(header.Meta, &meta); err != nil {
 		return nil, fmt.Errorf("read the trace's header: %w", err)
 	}
-	return &Watcher{summarizer: stall.NewSummarizer(meta, stall.Options{}), news: news{topics: map[topic]*told{}}}, nil
+	return &Watcher{summarizer: stall.NewSummarizer(meta, stall.Options{NoLatency: true}), news: news{topics: map[topic]*told{}}}, nil
 }
 
 // Add takes an event. It is quick, and may be called while Poll runs.

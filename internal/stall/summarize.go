@@ -19,6 +19,8 @@ const DefaultThreshold = 10 * time.Millisecond
 type Options struct {
 	// Threshold is the shortest stall. If it is 0, the recording's own is used.
 	Threshold time.Duration
+	// NoLatency leaves the histograms out of the summary. Adding them up is most of the work for a quiet trace.
+	NoLatency bool
 }
 
 // Summarize reads a trace to its end.
@@ -68,6 +70,7 @@ func (s *Summary) KeptStallsOnly() bool { return s.Meta.StallsOnly || s.Noted(ev
 type Summarizer struct {
 	summary   Summary
 	threshold int64
+	noLatency bool
 	threads   map[int64]*thread
 	cqs       map[int64]*CQ
 	channels  map[int64]*channel
@@ -97,6 +100,7 @@ func NewSummarizer(meta event.Meta, opts Options) *Summarizer {
 			Processes: map[int64]*Process{},
 		},
 		threshold: int64(threshold),
+		noLatency: opts.NoLatency,
 		threads:   map[int64]*thread{},
 		cqs:       map[int64]*CQ{},
 		channels:  map[int64]*channel{},
@@ -176,7 +180,9 @@ func (s *Summarizer) Summary() *Summary {
 	for _, qp := range s.qps {
 		qp.extendOpenEpisode(s.summary.End)
 	}
-	s.summary.Latency = append(s.latencies(), s.describeConnections()...)
+	if phases := s.describeConnections(); !s.noLatency {
+		s.summary.Latency = append(s.latencies(), phases...)
+	}
 	s.summary.indexLosses()
 	return &s.summary
 }

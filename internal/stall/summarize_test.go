@@ -47,7 +47,7 @@ func TestWhatBecomesAStall(t *testing.T) {
 		{"its end was lost", 0, []string{overdue, "500ms lost count=1", "900ms wait duration_ns=5us"}, 0, false},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			stalls := feed(t, "rxe", Options{c.threshold}, c.lines...).Summary().Stalls
+			stalls := feed(t, "rxe", Options{Threshold: c.threshold}, c.lines...).Summary().Stalls
 			if len(stalls) != int(min(c.end, 1)) {
 				t.Fatalf("got %d stalls", len(stalls))
 			}
