@@ -229,10 +229,14 @@ ON_ENTRY(completion_event, 1)
 		record.irq_thread = cq->irq_thread;
 		record.queued = cq->queued;
 		record.deferred = cq->path == PATH_MLX5 ? cpu->tasklet_time : cq->deferred;
-	} else if (cq->path != PATH_MLX5 && cq->completed > cq->notified) {
-		// The CQ was armed between our look at it and the driver's.
-		record.origin = cq->completed;
+	} else if (cq->path) {
+		// Either the CQ was armed between our look at it and the driver's, or this repeats an event
+		// that was raised twice in a row, and whose delay the first call has shown.
+		bool fresh = cq->path != PATH_MLX5 && cq->completed > cq->notified;
+
+		record.origin = fresh ? cq->completed : record.header.time;
 		record.origin_cpu = record.cpu;
+		record.irq = cq->irq;
 	}
 	cq->origin = 0;
 	cq->notified = cpu->notified = record.header.time;

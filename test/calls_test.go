@@ -13,8 +13,8 @@ import (
 func init() {
 	onGuest("calls-exact", []lab.Kernel{lab.Linux510, lab.Linux612}, testCallsExact)
 	onStandin("calls-exact", only61, testCallsWithThreeProviders)
-	onGuest("calls-blind", only61, testCallsWithoutDriverProbes)
-	onGuest("calls-attached", only61, testCallsAttached)
+	onSecondGuest("calls-blind", testCallsWithoutDriverProbes)
+	onSecondGuest("calls-attached", testCallsAttached)
 }
 
 // longestOf gives the longest finding of the client whose output is in a file.

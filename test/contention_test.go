@@ -9,8 +9,8 @@ import (
 )
 
 func init() {
-	onGuest("calls-contention", only61, testContention)
-	onGuest("calls-rate-limit", only61, testContentionPastTheRateLimit)
+	onSecondGuest("calls-contention", testContention)
+	onSecondGuest("calls-rate-limit", testContentionPastTheRateLimit)
 }
 
 // recordContention runs threads that queue for one QP until that has been found, however few

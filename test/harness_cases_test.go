@@ -34,6 +34,7 @@ type guestCase struct {
 
 var (
 	guestSuite   = suite{name: "guest"}
+	secondSuite  = suite{name: "second"}
 	pairSuite    = suite{name: "pair", pair: true}
 	standinSuite = suite{name: "standin", standin: true}
 )
@@ -41,6 +42,11 @@ var (
 // onGuest registers TestGuest/KERNEL/name. Call it from init.
 func onGuest(name string, kernels []lab.Kernel, run func(t *testing.T, g *guest)) {
 	guestSuite.add(name, kernels, func(t *testing.T, guests []*guest) { run(t, guests[0]) })
+}
+
+// onSecondGuest registers TestSecondGuest/6.1/name. Most cases run on 6.1, and in one boot they would leave a CPU idle.
+func onSecondGuest(name string, run func(t *testing.T, g *guest)) {
+	secondSuite.add(name, only61, func(t *testing.T, guests []*guest) { run(t, guests[0]) })
 }
 
 // onPair registers TestPair/KERNEL/name, whose two guests share a link and a working folder.
@@ -65,6 +71,11 @@ func TestStandin(t *testing.T) {
 func TestGuest(t *testing.T) {
 	t.Parallel()
 	guestSuite.run(t)
+}
+
+func TestSecondGuest(t *testing.T) {
+	t.Parallel()
+	secondSuite.run(t)
 }
 
 // A pair takes both guest slots, so nothing runs beside it.

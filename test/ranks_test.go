@@ -14,9 +14,9 @@ import (
 
 func init() {
 	onGuest("ordinary-user", allKernels, testOrdinaryUser)
-	onGuest("privileged-copy", only61, testPrivilegedCopyIsConfined)
-	onGuest("ranks", only61, testRanks)
-	onGuest("ranks-deaths", only61, testRankDeaths)
+	onSecondGuest("privileged-copy", testPrivilegedCopyIsConfined)
+	onSecondGuest("ranks", testRanks)
+	onSecondGuest("ranks-deaths", testRankDeaths)
 	onPair("mpirun", only61, testMpirun)
 }
 

@@ -8,9 +8,9 @@ import (
 )
 
 func init() {
-	onGuest("recorder-limits", only61, testRecorderLimits)
-	onGuest("recorder-overflow", only61, testRecorderOverflow)
-	onGuest("recorder-device-removed-then-killed", only61, testDeviceRemovedThenKilled)
+	onSecondGuest("recorder-limits", testRecorderLimits)
+	onSecondGuest("recorder-overflow", testRecorderOverflow)
+	onSecondGuest("recorder-device-removed-then-killed", testDeviceRemovedThenKilled)
 }
 
 const nothingLoaded = `

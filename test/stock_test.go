@@ -11,7 +11,7 @@ import (
 )
 
 func init() {
-	onGuest("stock-programs", only61, func(t *testing.T, g *guest) { recordStockPrograms(t, g, "", "") })
+	onSecondGuest("stock-programs", func(t *testing.T, g *guest) { recordStockPrograms(t, g, "", "") })
 }
 
 // stockProgram is a server and a client from a distribution's package.
