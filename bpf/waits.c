@@ -45,18 +45,21 @@ static __always_inline void describe_wait(struct wait_record *record, struct thr
 
 static __noinline void end_wait(struct thread *thread, u32 tid, u64 end, u16 flags, u32 errno)
 {
-	struct wait_record record = { { end, RECORD_WAIT, tid }, .flags = flags, .errno = errno };
+	struct wait_record *record = reserve(sizeof(*record));
 
-	describe_wait(&record, thread);
-	if (thread->notified) {
-		record.cq = thread->cq;
-		record.notified = thread->notified;
-		record.woken = thread->woken;
-		// A thread that was woken just as it lay down never left its CPU.
-		record.ran = thread->ran ?: thread->woken;
+	if (record) {
+		*record = (struct wait_record){ { end, RECORD_WAIT, tid }, .flags = flags, .errno = errno };
+		describe_wait(record, thread);
+		if (thread->notified) {
+			record->cq = thread->cq;
+			record->notified = thread->notified;
+			record->woken = thread->woken;
+			// A thread that was woken just as it lay down never left its CPU.
+			record->ran = thread->ran ?: thread->woken;
+		}
+		submit(record);
 	}
 	thread->verb = thread->in_call = 0;
-	EMIT(record);
 }
 
 static __always_inline void abandon_wait(struct thread *thread, u32 tid)

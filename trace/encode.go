@@ -57,9 +57,8 @@ func (b *batchEncoder) drain(out []byte) []byte {
 		out = binary.AppendUvarint(out, uint64(g.kind))
 		out = binary.AppendUvarint(out, uint64(g.columns-firstField))
 		count := len(g.rows) / g.columns
-		varying := g.varyingBits()
 		for column := range g.columns {
-			out = appendColumn(out, g.rows[column:], varying[column], g.columns, count)
+			out = appendColumn(out, g.rows[column:], g.columns, count)
 		}
 		out = append(out, g.text...)
 		g.rows, g.text = g.rows[:0], g.text[:0]
@@ -68,26 +67,13 @@ func (b *batchEncoder) drain(out []byte) []byte {
 	return out
 }
 
-// varyingBits gives the bits of each column that are not the same in every row. It takes four columns
-// at a time, since this is much of what a recorder does. The last four may reach into the next row.
-func (g *groupEncoder) varyingBits() (varying [firstField + MaxArgs + 3]int64) {
-	rows, stride := append(g.rows, 0, 0, 0), g.columns
-	for column := 0; column < stride; column += 4 {
-		first := [4]int64(rows[column:])
-		var a, b, c, d int64
-		for at := uint(column); at+3 < uint(len(rows)); at += uint(stride) {
-			v := (*[4]int64)(rows[at : at+4])
-			a, b, c, d = a|(v[0]^first[0]), b|(v[1]^first[1]), c|(v[2]^first[2]), d|(v[3]^first[3])
-		}
-		copy(varying[column:], []int64{a, b, c, d})
-	}
-	return varying
-}
-
 // appendColumn stores every stride'th value. Bytes that never change are stored once. Each of the
 // others gets a plane, which keeps a duration's noisy low byte away from its repetitive high ones.
-func appendColumn(out []byte, values []int64, varying int64, stride, count int) []byte {
-	fixed := values[0]
+func appendColumn(out []byte, values []int64, stride, count int) []byte {
+	fixed, varying := values[0], int64(0)
+	for i := uint(0); i < uint(len(values)); i += uint(stride) {
+		varying |= values[i] ^ fixed
+	}
 	var mask byte
 	for plane := range 8 {
 		if byte(varying>>(8*plane)) != 0 {

@@ -48,13 +48,13 @@ func (r *ring) read(visit func([]byte)) (busy bool) {
 	end := atomic.LoadUint64((*uint64)(unsafe.Pointer(&r.producer[0])))
 	busy = end-at > size/4
 	for at < end {
-		record := data[at&(size-1):]
-		length := atomic.LoadUint32((*uint32)(unsafe.Pointer(&record[0])))
+		header := unsafe.Pointer(&data[at&(size-1)])
+		length := atomic.LoadUint32((*uint32)(header))
 		// The probes discard nothing, and their records are multiples of 8 bytes.
 		if length&unix.BPF_RINGBUF_BUSY_BIT != 0 {
 			break
 		}
-		visit(record[unix.BPF_RINGBUF_HDR_SZ : unix.BPF_RINGBUF_HDR_SZ+length])
+		visit(unsafe.Slice((*byte)(unsafe.Add(header, unix.BPF_RINGBUF_HDR_SZ)), length))
 		at += unix.BPF_RINGBUF_HDR_SZ + uint64(length)
 	}
 	r.position = at

@@ -45,6 +45,10 @@ type Decoder struct {
 	cqNumbers   numbers
 	lastChannel int64
 	cm          connections
+
+	// Most records are about the same object as the last, and these spare them a look-up.
+	recentCQ      *CQ
+	recentChannel *Channel
 }
 
 // New makes a Decoder that writes each event into the slot that next gives it.

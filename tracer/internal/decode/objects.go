@@ -129,17 +129,29 @@ func (d *Decoder) createCQ(r *bpfobj.ProbesCqRecord) {
 }
 
 func (d *Decoder) channel(address uint64) *Channel {
+	if d.recentChannel != nil && d.recentChannel.Address == address {
+		return d.recentChannel
+	}
 	channel := d.channels[address]
 	if channel == nil {
 		d.lastChannel++
 		channel = &Channel{Address: address, number: d.lastChannel}
 		d.channels[address] = channel
 	}
+	d.recentChannel = channel
 	return channel
 }
 
+// cq gives nil for an unknown address.
+func (d *Decoder) cq(address uint64) *CQ {
+	if d.recentCQ == nil || d.recentCQ.Address != address {
+		d.recentCQ = d.cqs[address]
+	}
+	return d.recentCQ
+}
+
 func (d *Decoder) cqNumber(address uint64) int64 {
-	if cq := d.cqs[address]; cq != nil {
+	if cq := d.cq(address); cq != nil {
 		return cq.number
 	}
 	return 0
@@ -152,6 +164,7 @@ func (d *Decoder) dropCQ(header *bpfobj.ProbesHeader, address uint64) {
 	}
 	put(d, header, event.CQDestroy{CQ: cq.number})
 	delete(d.cqs, address)
+	d.recentCQ, d.recentChannel = nil, nil
 	d.cqNumbers.release(cq.number)
 	channel := cq.channel
 	if channel == nil {

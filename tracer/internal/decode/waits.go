@@ -69,7 +69,7 @@ func (d *Decoder) notify(r *bpfobj.ProbesNotifyRecord) {
 }
 
 func (d *Decoder) completion(r *bpfobj.ProbesCompletionRecord) {
-	cq := d.cqs[r.Cq]
+	cq := d.cq(r.Cq)
 	if cq == nil {
 		return
 	}
