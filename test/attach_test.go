@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/rdmatrace/rdmatrace/internal/lab"
 )
 
 func init() {
@@ -28,7 +30,7 @@ func testAttach(t *testing.T, g *guest) {
 		await grep 'uverbs.*event_read' /proc/$unarmed/stack
 		await grep client.unacked unacked
 		await grep futex /proc/$unacked/stack
-		echo client.pid=$(pgrep -P $container) >contained
+		sed -i "s/^client.pid=.*/client.pid=$(pgrep -P $container)/" contained
 		attach_recorder t -p $shell -p $epoll -p $container -p $unarmed -p $unacked
 		echo >/run/go
 		await test -e released
@@ -46,7 +48,11 @@ func testAttach(t *testing.T, g *guest) {
 		if len(hangs) != 1 || hangs[0].Cause != want[0] || !strings.Contains(hangs[0].Call, want[1]) {
 			t.Errorf("%s: got %+v, want one hang, %v", file, hangs, want)
 		} else if want[0] == "peer-late" {
-			wantContains(t, hangs[0].words(), "server (pid")
+			wantContains(t, hangs[0].words(), fmt.Sprintf("QP %d)", g.printed(file, "server.qpn")))
+			// 5.10 does not describe its drivers, so there an existing QP has no address to be paired by.
+			if g.Kernel() != lab.Linux510 {
+				wantContains(t, hangs[0].words(), "server (pid")
+			}
 		}
 	}
 	wantContains(t, string(r.raw), "latepeer.c", "wakeup.c", "verbs.c")
