@@ -206,6 +206,9 @@ func (n *narrator) tellOffCPU(e *event.OffCPU, holder string) {
 	switch e.Reason {
 	case event.OffCPUTaken:
 		why = fmt.Sprintf("%s %d has CPU %d", clip(holder), e.HolderTID, e.CPU)
+		if e.HolderTID == 0 {
+			why = fmt.Sprintf("CPU %d is idle, and slow to wake", e.CPU)
+		}
 	case event.OffThrottled:
 		why = "its CPU quota is spent"
 	}
