@@ -47,7 +47,7 @@ enum { POSTED_MESSAGE = 1, POSTED_SOLICITED };
 
 struct gate {
 	__u64 since, budget;
-	/* strangers counts the hits from processes that are not traced. */
+	/* The traced processes and all others each have the budget: the remedies differ. */
 	__u64 hits, strangers;
 	__u64 shut_at;
 	enum gate_state state;
@@ -115,6 +115,8 @@ static __always_inline struct head current_head(void)
 /* CPUs may race to start the next second, which only makes the limit a little generous. */
 static __always_inline int pass(struct gate *gate, __u64 now, int ours)
 {
+	__u64 *count = ours ? &gate->hits : &gate->strangers;
+
 	if (gate->state == GATE_SHUT)
 		return 0;
 	if ((__s64)(now - gate->since) > SECOND) {
@@ -122,11 +124,8 @@ static __always_inline int pass(struct gate *gate, __u64 now, int ours)
 		gate->hits = 0;
 		gate->strangers = 0;
 	}
-	/* A stranger pays for the trap too, so its hits count. */
-	__sync_fetch_and_add(&gate->hits, 1);
-	if (!ours)
-		__sync_fetch_and_add(&gate->strangers, 1);
-	if (gate->hits <= gate->budget)
+	__sync_fetch_and_add(count, 1);
+	if (*count <= gate->budget)
 		return ours;
 	gate->shut_at = now;
 	gate->state = GATE_SHUT;

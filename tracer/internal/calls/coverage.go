@@ -70,7 +70,7 @@ func (p *Prober) enforceLimit() {
 		if g.limited || g.shared.Get(&state) != nil || bpfGateState(state.State) != bpfGateStateGATE_SHUT {
 			continue
 		}
-		if state.Strangers > state.Hits/2 && !p.probes.narrow {
+		if state.Strangers > state.Hits && !p.probes.narrow {
 			p.startNarrowing(int64(state.ShutAt))
 			return
 		}

@@ -27,8 +27,8 @@ type Options struct {
 	Traced *ebpf.Map
 	// Emit receives the events, which are only roughly in time order.
 	Emit func(trace.Event)
-	// Limit is how many calls of one kind the host may make in a second before their probe is
-	// detached. 0 means DefaultLimit.
+	// Limit is how many calls of one kind the traced processes may make in a second before their
+	// probe is detached. 0 means DefaultLimit.
 	Limit int
 }
 
