@@ -154,8 +154,8 @@ func (t *Tracer) open(out io.Writer, options Options) (err error) {
 	if options.Watch != nil {
 		t.file.Notable = options.Watch(t.file.Header)
 	}
-	t.queue = output.NewQueue(t.file.Add)
-	t.decoder = decode.New(t.queue.Next, listener{t}, t.probes.Layout.Modify, t.meta.Stall)
+	t.queue = output.NewQueue(t.file)
+	t.decoder = decode.New(t.queue, listener{t}, t.probes.Layout.Modify, t.meta.Stall)
 	t.stacks = startStackTaker(t.queue.Add)
 	t.auditor = newAuditor(t.probes.Follows, t.anyLost, t.emitAudited)
 	go t.auditor.run()

@@ -82,7 +82,7 @@ func (s *Summarizer) addCall(time int64, e *event.Call) {
 		s.process(pid).SRQPosts.add(post, s.pause())
 		s.answerRefusals(time, func(refuser *QP) bool { return refuser.SRQ != 0 && refuser.PID == pid })
 	case event.OpArm:
-		if cq := s.cqs[e.CQ]; cq != nil {
+		if cq := s.cqs.Get(e.CQ); cq != nil {
 			// An arming for every completion outlasts a later one for solicited ones.
 			cq.solicitedOnly = e.Value == 1 && (cq.solicitedOnly || cq.lastArm <= cq.lastNotify)
 			cq.lastArm = max(cq.lastArm, time)

@@ -64,7 +64,7 @@ func (s *Summarizer) addAsync(time int64, e *event.Async) {
 		}
 		return
 	}
-	if cq := s.cqs[e.CQ]; cq != nil {
+	if cq := s.cqs.Get(e.CQ); cq != nil {
 		if cq.overran {
 			return
 		}

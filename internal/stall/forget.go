@@ -22,7 +22,7 @@ func (s *Summarizer) Forget(time int64) {
 	clear(s.stacks)
 	s.forgetSamples(time)
 	s.forgetConnections(time)
-	for _, cq := range s.cqs {
+	for cq := range s.cqs.Values() {
 		cq.QPs = slices.DeleteFunc(cq.QPs, gone)
 	}
 	for _, port := range summary.Ports {

@@ -77,7 +77,7 @@ func (s *Summarizer) stageSet(key stageKey) *stageSet {
 }
 
 func (s *Summarizer) stagesOf(channelID int64) *stageSet {
-	if c := s.channels[channelID]; c != nil {
+	if c := s.channels.Get(channelID); c != nil {
 		if c.last.From != nil {
 			return c.last.From.stages
 		}

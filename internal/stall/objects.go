@@ -92,10 +92,10 @@ func (s *Summarizer) addExit(time int64, e *event.Exit) {
 }
 
 func (s *Summarizer) channel(id int64) *channel {
-	c := s.channels[id]
+	c := s.channels.Get(id)
 	if c == nil {
 		c = &channel{}
-		s.channels[id] = c
+		s.channels.Set(id, c)
 	}
 	return c
 }
@@ -104,7 +104,7 @@ func (s *Summarizer) addCQ(time int64, e *event.CQ) {
 	s.destroyCQ(e.CQ)
 	s.process(e.PID)
 	cq := &CQ{CQ: *e, Created: time, stages: s.stageSet(stageKey{event.PathUnseen, e.Device})}
-	s.cqs[e.CQ] = cq
+	s.cqs.Set(e.CQ, cq)
 	if e.Channel != 0 {
 		cq.channel = s.channel(e.Channel)
 		cq.channel.cqs = append(cq.channel.cqs, cq)
@@ -112,16 +112,16 @@ func (s *Summarizer) addCQ(time int64, e *event.CQ) {
 }
 
 func (s *Summarizer) destroyCQ(id int64) {
-	cq := s.cqs[id]
+	cq := s.cqs.Get(id)
 	if cq == nil {
 		return
 	}
-	delete(s.cqs, id)
+	s.cqs.Delete(id)
 	if c := cq.channel; c != nil {
 		// Stalls share the old slice, so it is copied.
 		c.cqs = slices.DeleteFunc(slices.Clone(c.cqs), func(other *CQ) bool { return other == cq })
 		if len(c.cqs) == 0 && len(c.open) == 0 {
-			delete(s.channels, cq.Channel)
+			s.channels.Delete(cq.Channel)
 		}
 	}
 }
@@ -131,7 +131,7 @@ func (s *Summarizer) addQP(time int64, e *event.QP) {
 	s.destroyQP(time, key)
 	qp := &QP{
 		QP: *e, DeviceName: s.summary.DeviceName(e.Device), Comm: s.process(e.PID).Comm, Created: time,
-		Send: s.cqs[e.SendCQ], Recv: s.cqs[e.RecvCQ],
+		Send: s.cqs.Get(e.SendCQ), Recv: s.cqs.Get(e.RecvCQ),
 	}
 	if qp.Send != nil {
 		qp.Send.QPs = append(qp.Send.QPs, qp)

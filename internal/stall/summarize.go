@@ -9,6 +9,7 @@ import (
 
 	"github.com/rdmatrace/rdmatrace/internal/event"
 	"github.com/rdmatrace/rdmatrace/internal/facts"
+	"github.com/rdmatrace/rdmatrace/internal/lookup"
 	"github.com/rdmatrace/rdmatrace/trace"
 )
 
@@ -72,8 +73,8 @@ type Summarizer struct {
 	threshold int64
 	noLatency bool
 	threads   map[int64]*thread
-	cqs       map[int64]*CQ
-	channels  map[int64]*channel
+	cqs       lookup.Map[int64, CQ]
+	channels  lookup.Map[int64, channel]
 	qps       map[qpKey]*QP
 	ports     map[portKey]*Port
 	stages    map[stageKey]*stageSet
@@ -102,8 +103,6 @@ func NewSummarizer(meta event.Meta, opts Options) *Summarizer {
 		threshold: int64(threshold),
 		noLatency: opts.NoLatency,
 		threads:   map[int64]*thread{},
-		cqs:       map[int64]*CQ{},
-		channels:  map[int64]*channel{},
 		qps:       map[qpKey]*QP{},
 		ports:     map[portKey]*Port{},
 		stages:    map[stageKey]*stageSet{},

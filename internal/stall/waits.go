@@ -75,7 +75,7 @@ type OffCPU struct {
 }
 
 func (s *Summarizer) addCompletion(time int64, e *event.Completion) {
-	cq := s.cqs[e.CQ]
+	cq := s.cqs.Get(e.CQ)
 	if cq == nil {
 		return
 	}
@@ -89,7 +89,7 @@ func (s *Summarizer) addCompletion(time int64, e *event.Completion) {
 }
 
 func (s *Summarizer) addNotify(time int64, e *event.Notify) {
-	cq := s.cqs[e.CQ]
+	cq := s.cqs.Get(e.CQ)
 	if cq == nil {
 		return
 	}

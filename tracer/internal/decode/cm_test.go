@@ -36,12 +36,14 @@ type cmBench struct {
 
 func (*cmBench) ProcessFound(int64) string { return "" }
 
+func (b *cmBench) Next() *trace.Event {
+	b.events = append(b.events, &trace.Event{})
+	return b.events[len(b.events)-1]
+}
+
 func newCMBench() *cmBench {
 	b := &cmBench{}
-	b.decoder = New(func() *trace.Event {
-		b.events = append(b.events, &trace.Event{})
-		return b.events[len(b.events)-1]
-	}, b, layout.Attributes{}, 0)
+	b.decoder = New(b, b, layout.Attributes{}, 0)
 	return b
 }
 

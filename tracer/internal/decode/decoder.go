@@ -8,6 +8,7 @@ import (
 	"unsafe"
 
 	"github.com/rdmatrace/rdmatrace/internal/event"
+	"github.com/rdmatrace/rdmatrace/internal/lookup"
 	"github.com/rdmatrace/rdmatrace/trace"
 	"github.com/rdmatrace/rdmatrace/tracer/internal/bpfobj"
 	"github.com/rdmatrace/rdmatrace/tracer/internal/layout"
@@ -26,38 +27,36 @@ type Listener interface {
 	Relieved()
 }
 
+// Slots gives the place that each event is written in.
+type Slots interface{ Next() *trace.Event }
+
 // Decoder decodes records in time order.
 type Decoder struct {
 	Threads map[int64]*Thread
 	// NewChannels holds each process's channels since the caller last cleared it.
 	NewChannels map[int64][]*Channel
 
-	next       func() *trace.Event
+	slots      Slots
 	listener   Listener
 	attributes layout.Attributes
 	stall      int64
 
 	processes   map[int64]bool
-	cqs         map[uint64]*CQ
-	channels    map[uint64]*Channel
+	cqs         lookup.Map[uint64, CQ]
+	channels    lookup.Map[uint64, Channel]
 	channelsOf  map[int64][]*Channel
 	qps         map[QPKey]*qp
 	cqNumbers   numbers
 	lastChannel int64
 	cm          connections
-
-	// Most records are about the same object as the last, and these spare them a look-up.
-	recentCQ      *CQ
-	recentChannel *Channel
 }
 
-// New makes a Decoder that writes each event into the slot that next gives it.
-func New(next func() *trace.Event, listener Listener, attributes layout.Attributes, stall int64) *Decoder {
+// New makes a Decoder.
+func New(slots Slots, listener Listener, attributes layout.Attributes, stall int64) *Decoder {
 	return &Decoder{
 		Threads: map[int64]*Thread{}, NewChannels: map[int64][]*Channel{},
-		next: next, listener: listener, attributes: attributes, stall: stall,
-		processes: map[int64]bool{}, cqs: map[uint64]*CQ{}, channels: map[uint64]*Channel{},
-		channelsOf: map[int64][]*Channel{}, qps: map[QPKey]*qp{}, cm: newConnections(),
+		slots: slots, listener: listener, attributes: attributes, stall: stall,
+		processes: map[int64]bool{}, channelsOf: map[int64][]*Channel{}, qps: map[QPKey]*qp{}, cm: newConnections(),
 	}
 }
 
@@ -110,7 +109,7 @@ func view[T any](record []byte) *T {
 
 // begin starts an event, and returns it for its fields to be filled in.
 func (d *Decoder) begin(header *bpfobj.ProbesHeader, kind trace.Kind) *trace.Event {
-	e := d.next()
+	e := d.slots.Next()
 	*e = trace.Event{Time: int64(header.Time), Kind: kind}
 	return e
 }
@@ -120,7 +119,8 @@ func put[T event.Body](d *Decoder, header *bpfobj.ProbesHeader, body T) {
 }
 
 func putText[T event.Body](d *Decoder, header *bpfobj.ProbesHeader, body T, text string) {
-	*d.next() = event.NewText(int64(header.Time), body, text)
+	e := d.begin(header, body.Kind())
+	*event.As[T](e), e.Text = body, text
 }
 
 // age is the time from a step to its record. It is 0 only for a step that was not seen.

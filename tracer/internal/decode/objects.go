@@ -94,7 +94,7 @@ func (d *Decoder) thread(r *bpfobj.ProbesThreadRecord) {
 func (d *Decoder) IntroduceProcess(time, pid int64) {
 	if !d.processes[pid] {
 		d.processes[pid] = true
-		*d.next() = event.NewText(time, event.Process{PID: pid}, d.listener.ProcessFound(pid))
+		*d.slots.Next() = event.NewText(time, event.Process{PID: pid}, d.listener.ProcessFound(pid))
 	}
 }
 
@@ -112,7 +112,7 @@ func (d *Decoder) createCQ(r *bpfobj.ProbesCqRecord) {
 	pid := int64(r.Pid)
 	d.IntroduceProcess(int64(r.Header.Time), pid)
 	cq := &CQ{Address: r.Cq, Device: int64(r.Device), number: d.cqNumbers.take()}
-	d.cqs[r.Cq] = cq
+	d.cqs.Set(r.Cq, cq)
 	body := event.CQ{CQ: cq.number, Device: cq.Device, PID: pid, Size: int64(r.Size)}
 	if r.Channel != 0 {
 		cq.channel = d.channel(r.Channel)
@@ -129,42 +129,29 @@ func (d *Decoder) createCQ(r *bpfobj.ProbesCqRecord) {
 }
 
 func (d *Decoder) channel(address uint64) *Channel {
-	if d.recentChannel != nil && d.recentChannel.Address == address {
-		return d.recentChannel
-	}
-	channel := d.channels[address]
+	channel := d.channels.Get(address)
 	if channel == nil {
 		d.lastChannel++
 		channel = &Channel{Address: address, number: d.lastChannel}
-		d.channels[address] = channel
+		d.channels.Set(address, channel)
 	}
-	d.recentChannel = channel
 	return channel
 }
 
-// cq gives nil for an unknown address.
-func (d *Decoder) cq(address uint64) *CQ {
-	if d.recentCQ == nil || d.recentCQ.Address != address {
-		d.recentCQ = d.cqs[address]
-	}
-	return d.recentCQ
-}
-
 func (d *Decoder) cqNumber(address uint64) int64 {
-	if cq := d.cq(address); cq != nil {
+	if cq := d.cqs.Get(address); cq != nil {
 		return cq.number
 	}
 	return 0
 }
 
 func (d *Decoder) dropCQ(header *bpfobj.ProbesHeader, address uint64) {
-	cq := d.cqs[address]
+	cq := d.cqs.Get(address)
 	if cq == nil {
 		return
 	}
 	put(d, header, event.CQDestroy{CQ: cq.number})
-	delete(d.cqs, address)
-	d.recentCQ, d.recentChannel = nil, nil
+	d.cqs.Delete(address)
 	d.cqNumbers.release(cq.number)
 	channel := cq.channel
 	if channel == nil {
@@ -174,7 +161,7 @@ func (d *Decoder) dropCQ(header *bpfobj.ProbesHeader, address uint64) {
 	if len(channel.CQs) > 0 {
 		return
 	}
-	delete(d.channels, channel.Address)
+	d.channels.Delete(channel.Address)
 	d.channelsOf[channel.pid] = slices.DeleteFunc(d.channelsOf[channel.pid], func(other *Channel) bool { return other == channel })
 	if len(d.channelsOf[channel.pid]) == 0 {
 		delete(d.channelsOf, channel.pid)
@@ -185,7 +172,7 @@ func (d *Decoder) createQP(r *bpfobj.ProbesQpRecord) {
 	time, pid, key := int64(r.Header.Time), int64(r.Pid), QPKey{int64(r.Device), int64(r.Qpn)}
 	d.IntroduceProcess(time, pid)
 	d.qps[key] = &qp{}
-	if cq := d.cqs[r.SendCq]; cq != nil {
+	if cq := d.cqs.Get(r.SendCq); cq != nil {
 		cq.lastSuccess = 0
 	}
 	put(d, &r.Header, event.QP{

@@ -69,7 +69,7 @@ func (d *Decoder) notify(r *bpfobj.ProbesNotifyRecord) {
 }
 
 func (d *Decoder) completion(r *bpfobj.ProbesCompletionRecord) {
-	cq := d.cq(r.Cq)
+	cq := d.cqs.Get(r.Cq)
 	if cq == nil {
 		return
 	}
@@ -103,7 +103,7 @@ type cqCondition struct {
 
 func (d *Decoder) cqState(r *bpfobj.ProbesCqStateRecord) {
 	header := &r.Header
-	cq, thread := d.cqs[r.Cq], d.Threads[int64(header.Tid)]
+	cq, thread := d.cqs.Get(r.Cq), d.Threads[int64(header.Tid)]
 	if cq == nil || thread == nil || thread.Overdue == nil {
 		return
 	}

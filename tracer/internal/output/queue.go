@@ -17,9 +17,12 @@ const (
 	maxSideEvents = 1 << 17
 )
 
+// Sink takes events in time order, and keeps no reference to them.
+type Sink interface{ Add(*trace.Event) }
+
 // Queue merges the kernel's events, which come in order, with those of slower sources.
 type Queue struct {
-	write func(*trace.Event)
+	sink Sink
 
 	kernel     *[queueLength]trace.Event
 	head, tail uint
@@ -31,21 +34,25 @@ type Queue struct {
 	dropped  int64
 }
 
-// NewQueue makes a Queue that passes events on to write.
-func NewQueue(write func(*trace.Event)) *Queue {
-	return &Queue{write: write, kernel: new([queueLength]trace.Event)}
+// NewQueue makes a Queue that passes events on to sink.
+func NewQueue(sink Sink) *Queue {
+	return &Queue{sink: sink, kernel: new([queueLength]trace.Event)}
 }
 
 // Next gives the slot for the kernel's next event, which is valid until the next call.
 func (q *Queue) Next() *trace.Event {
 	if q.tail-q.head == queueLength {
-		q.Release(q.kernel[(q.head+queueLength/4)%queueLength].Time)
-		for q.tail-q.head > queueLength*3/4 {
-			q.popKernel()
-		}
+		q.makeRoom()
 	}
 	q.tail++
 	return &q.kernel[(q.tail-1)%queueLength]
+}
+
+func (q *Queue) makeRoom() {
+	q.Release(q.kernel[(q.head+queueLength/4)%queueLength].Time)
+	for q.tail-q.head > queueLength*3/4 {
+		q.popKernel()
+	}
 }
 
 // Add takes events from any goroutine, in any order.
@@ -72,7 +79,7 @@ func (q *Queue) Release(until int64) {
 	released := 0
 	for ; released < len(q.side) && q.side[released].Time <= until; released++ {
 		q.releaseKernel(q.side[released].Time)
-		q.write(&q.side[released])
+		q.sink.Add(&q.side[released])
 	}
 	q.side = slices.Delete(q.side, 0, released)
 	q.releaseKernel(until)
@@ -96,6 +103,6 @@ func (q *Queue) releaseKernel(until int64) {
 }
 
 func (q *Queue) popKernel() {
-	q.write(&q.kernel[q.head%queueLength])
+	q.sink.Add(&q.kernel[q.head%queueLength])
 	q.head++
 }

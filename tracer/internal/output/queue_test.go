@@ -7,9 +7,13 @@ import (
 	"github.com/rdmatrace/rdmatrace/trace"
 )
 
+type timeSink struct{ times []int64 }
+
+func (s *timeSink) Add(e *trace.Event) { s.times = append(s.times, e.Time) }
+
 func collectingQueue() (*Queue, *[]int64) {
-	var times []int64
-	return NewQueue(func(e *trace.Event) { times = append(times, e.Time) }), &times
+	sink := &timeSink{}
+	return NewQueue(sink), &sink.times
 }
 
 func TestQueueMergesSourcesInTimeOrder(t *testing.T) {
