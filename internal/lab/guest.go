@@ -48,7 +48,6 @@ type Guest struct {
 	slot       fileLock
 	controlDir string
 
-	qemuRoot   string
 	qemu       *exec.Cmd
 	qemuErrors bytes.Buffer
 	requests   io.Writer
@@ -90,10 +89,6 @@ func boot(ctx context.Context, config Config, count int) ([]*Guest, error) {
 	if err != nil {
 		return nil, err
 	}
-	qemu, err := fetchQEMU(ctx)
-	if err != nil {
-		return nil, err
-	}
 	if !config.InstructionClock {
 		if config.staleTrapModule, err = cache.staleTrapModule(ctx); err != nil {
 			return nil, err
@@ -103,7 +98,7 @@ func boot(ctx context.Context, config Config, count int) ([]*Guest, error) {
 	if err != nil {
 		return nil, err
 	}
-	guests := newGuests(config, qemu, slots)
+	guests := newGuests(config, slots)
 	if err := startAll(ctx, guests, cache, initramfs); err != nil {
 		for _, g := range guests {
 			g.Close()
@@ -113,17 +108,16 @@ func boot(ctx context.Context, config Config, count int) ([]*Guest, error) {
 	return guests, nil
 }
 
-func newGuests(config Config, qemuRoot string, slots []fileLock) []*Guest {
+func newGuests(config Config, slots []fileLock) []*Guest {
 	var guests []*Guest
 	for i, slot := range slots {
 		guests = append(guests, &Guest{
-			config:   config,
-			qemuRoot: qemuRoot,
-			number:   i + 1,
-			slot:     slot,
-			ready:    make(chan struct{}),
-			exited:   make(chan struct{}),
-			jobs:     map[int]*job{},
+			config: config,
+			number: i + 1,
+			slot:   slot,
+			ready:  make(chan struct{}),
+			exited: make(chan struct{}),
+			jobs:   map[int]*job{},
 		})
 	}
 	if len(guests) == 2 {
@@ -174,7 +168,7 @@ func (g *Guest) writeControlFiles(cache kernelCache) (err error) {
 }
 
 func (g *Guest) start(cache kernelCache, initramfs string) (err error) {
-	qemu := exec.Command(filepath.Join(g.qemuRoot, "usr/bin/qemu-system-x86_64"), g.qemuArguments(cache, initramfs)...)
+	qemu := exec.Command("qemu-system-x86_64", g.qemuArguments(cache, initramfs)...)
 	qemu.Stderr = &g.qemuErrors
 	if g.requests, err = qemu.StdinPipe(); err != nil {
 		return err

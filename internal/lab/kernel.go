@@ -48,16 +48,6 @@ func fetchKernel(ctx context.Context, kernel Kernel) (kernelCache, error) {
 	if !slices.Contains(Kernels, kernel) {
 		return kernelCache{}, fmt.Errorf("unknown kernel %q: choose one of %v", kernel, Kernels)
 	}
-	return fetch(ctx, kernel, string(kernel), "kernel")
-}
-
-// fetchQEMU returns the folder that the emulator's packages are unpacked in.
-func fetchQEMU(ctx context.Context) (string, error) {
-	cache, err := fetch(ctx, "", "qemu", "qemu")
-	return cache.path("image"), err
-}
-
-func fetch(ctx context.Context, kernel Kernel, folder, what string) (kernelCache, error) {
 	base, err := os.UserCacheDir()
 	if err != nil {
 		return kernelCache{}, err
@@ -65,11 +55,11 @@ func fetch(ctx context.Context, kernel Kernel, folder, what string) (kernelCache
 	if hiddenFromGuests(base) {
 		return kernelCache{}, fmt.Errorf("guests cannot see the cache folder %s: set XDG_CACHE_HOME to one outside /mnt and /run", base)
 	}
-	cache := kernelCache{kernel, filepath.Join(base, "rdmatrace", "lab", folder)}
+	cache := kernelCache{kernel, filepath.Join(base, "rdmatrace", "lab", string(kernel))}
 	if err := os.MkdirAll(cache.dir, 0o755); err != nil {
 		return kernelCache{}, err
 	}
-	return cache, cache.download(ctx, what)
+	return cache, cache.download(ctx, "kernel")
 }
 
 func hiddenFromGuests(dir string) bool {
@@ -84,7 +74,7 @@ func (c kernelCache) path(name string) string {
 func (c kernelCache) download(ctx context.Context, what string) error {
 	_, err := c.produce(ctx, what+".fetched", func(output string) error {
 		if err := c.shell(ctx, script("apt.sh")+script("fetch-"+what+".sh")); err != nil {
-			return fmt.Errorf("fetch the %s into %s: %w", what, c.dir, err)
+			return fmt.Errorf("fetch the %s of Linux %s: %w", what, c.kernel, err)
 		}
 		return os.WriteFile(output, nil, 0o644)
 	})

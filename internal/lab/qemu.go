@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
@@ -22,7 +21,6 @@ func (g *Guest) qemuArguments(cache kernelCache, initramfs string) []string {
 	return slices.Concat(
 		[]string{
 			"-nodefaults", "-no-reboot", "-display", "none", "-m", "3G",
-			"-L", filepath.Join(g.qemuRoot, "usr/share/qemu"), "-L", filepath.Join(g.qemuRoot, "usr/share/seabios"),
 			"-kernel", cache.path("vmlinuz"), "-initrd", initramfs, "-append", commandLine(g.config),
 			"-serial", "file:" + g.consolePath(),
 			"-monitor", "unix:" + escapeOption(g.monitorPath()) + ",server=on,wait=off",

@@ -18,18 +18,18 @@ update_lists() {
 	mkdir -p apt/lists/partial
 	apt-get "${apt_options[@]}" update -qq || true
 	if [[ ${1:-} == 11 || $KERNEL == 5.10 ]]; then
-		use_suite bullseye
+		use_debian_11
+		apt-get "${apt_options[@]}" update -qq
 	fi
 }
 
-# use_suite NAME switches to another suite, from the mirror that serves this machine's release.
-use_suite() {
+# Debian 11's packages come from the mirror that serves this machine's release.
+use_debian_11() {
 	local mirror
 	mirror=$(apt-get "${apt_options[@]}" indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
 	[[ $mirror ]] || fail "apt reaches no Debian mirror: check its sources"
-	echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $1 main" >apt/sources.list
+	echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror bullseye main" >apt/sources.list
 	apt_options+=(-oDir::Etc::SourceList="$PWD/apt/sources.list" -oDir::Etc::SourceParts=-)
-	apt-get "${apt_options[@]}" update -qq
 }
 
 # unpack FOLDER PACKAGE... downloads the packages and unpacks them into a new FOLDER.
