@@ -79,7 +79,7 @@ func TestStrayTimeoutsOfSoftRoCE(t *testing.T) {
 	blind, timeout := client.Without(event.SeesRxe), steps(2251, "completer_retry_err")
 	checkRules(t, []ruleCase{
 		{"a long wait", ends{blind.Does(sleeps(100, 2250), timeout)}, "client retransmit likely", ""},
-		{"a busy-poller", ends{blind.Does(timeout)}, "client retransmit likely estimated", ""},
+		{"a busy-poller", ends{blind.Does(timeout)}, "client retransmit likely estimated", "a timeout that cost nothing"},
 		{"a short wait", ends{blind.Does(sleeps(2210, 2260), timeout)}, "client peer-late likely", ""},
 		{"no stall in a program that sleeps", ends{blind.Does("2240ms notify", timeout)}, "", ""},
 	})

@@ -181,6 +181,9 @@ func (a *analysis) reportRun(run *stepRun) {
 	a.blameSteps(f, run.end, run.retries)
 	f.addEvidence("It is the cause of no wait on a channel, as when a program busy-polls. The duration is an estimate, from the counter and the QP's timers.")
 	first := run.retries[0].step
+	if first.Meaning == counters.ACKTimeout && timerStrays(run.end) {
+		f.NotExcluded = append(f.NotExcluded, "a timeout that cost nothing, which Soft-RoCE counts on a busy QP; its driver probes tell the two apart")
+	}
 	untraced := first.QPN == 0 && first.OtherQPs != 0 && !run.posted
 	if f.Confidence == Likely && (len(run.suspects) > 1 || untraced) {
 		a.blameOneOf(f, run.suspects, untraced, a.describeRetry(run.end.QP, first.Meaning))
