@@ -84,7 +84,21 @@ func (f *reportFlags) report(cmd *cobra.Command, paths []string) error {
 	if err != nil {
 		return fmt.Errorf("print the report: %w", err)
 	}
-	return failIfFound(report, fatal)
+	if err := failIfFound(report, fatal); err != nil || len(fatal) == 0 {
+		return err
+	}
+	return failIfUnjudged(report, f.stall)
+}
+
+// failIfUnjudged keeps a script from passing a trace that lacks the stalls that it asked about.
+func failIfUnjudged(report *diagnose.Report, threshold time.Duration) error {
+	for _, host := range report.Job.Hosts {
+		if threshold > 0 && host.Floor() > threshold {
+			return fmt.Errorf("--fail-on cannot be judged: %s kept only stalls of %v or more; give --stall %[2]v, or record again with --stall %v",
+				host.Source.Name, host.Floor(), threshold)
+		}
+	}
+	return nil
 }
 
 func parseCauses(names []string) ([]diagnose.Cause, error) {

@@ -3,18 +3,23 @@ package merge
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"runtime"
+	"slices"
 	"sync"
+	"time"
 
 	"github.com/rdmatrace/rdmatrace/internal/source"
 	"github.com/rdmatrace/rdmatrace/internal/stall"
+	"github.com/rdmatrace/rdmatrace/internal/units"
 	"github.com/rdmatrace/rdmatrace/trace"
 )
 
 // maxWorkers bounds the memory that summarising takes on a machine with many cores.
 const maxWorkers = 16
 
-// Load makes a job of traces, folders of traces and bundles. It reads each trace once.
+// Load makes a job of traces, folders of traces and bundles. A trace that cannot answer for so low
+// a threshold is judged by its own, with a warning.
 func Load(paths []string, options stall.Options) (*Job, error) {
 	sources, warnings, err := source.Find(paths)
 	if err != nil {
@@ -50,6 +55,7 @@ func LoadTraces(sources []source.Trace, options stall.Options) (*Job, error) {
 		return nil, fmt.Errorf("%s: %w", sources[0].Name, errs[0])
 	}
 	job.join()
+	job.warnOfFloors(options.Threshold)
 	return job, nil
 }
 
@@ -67,12 +73,40 @@ func summarizeAll(sources []source.Trace, options stall.Options) ([]*stall.Summa
 	for i := range sources {
 		slots <- struct{}{}
 		workers.Go(func() {
-			summaries[i], errs[i] = summarize(sources[i], options)
+			summaries[i], errs[i] = summarizeAboveFloor(sources[i], options)
 			<-slots
 		})
 	}
 	workers.Wait()
 	return summaries, errs
+}
+
+// summarizeAboveFloor may read twice: that a recording fell back on stalls only shows late in it.
+func summarizeAboveFloor(from source.Trace, options stall.Options) (*stall.Summary, error) {
+	summary, err := summarize(from, options)
+	if err != nil || summary.Threshold >= summary.Floor() {
+		return summary, err
+	}
+	options.Threshold = summary.Floor()
+	return summarize(from, options)
+}
+
+// warnOfFloors says one sentence for each threshold that took the place of the one asked for.
+func (j *Job) warnOfFloors(asked time.Duration) {
+	names := map[time.Duration][]string{}
+	for _, host := range j.Hosts {
+		if asked > 0 && host.Threshold > asked {
+			names[host.Threshold] = append(names[host.Threshold], host.Source.Name)
+		}
+	}
+	for _, floor := range slices.Sorted(maps.Keys(names)) {
+		who := names[floor][0]
+		if others := len(names[floor]) - 1; others > 0 {
+			who += " and " + units.Count(others, "other trace")
+		}
+		j.warnf("--stall %[1]v is not applied to %[2]s, where --stalls-only or --max-size kept only stalls of %[3]v or more. "+
+			"Shorter ones count only in the latency figures. To diagnose them, record again with --stall %[1]v.", asked, who, floor)
+	}
 }
 
 func summarize(from source.Trace, options stall.Options) (*stall.Summary, error) {

@@ -67,6 +67,21 @@ func (s *Summary) noteFileState(r *trace.Reader) {
 // KeptStallsOnly reports whether the recorder left routine events out, from its start or from its size limit on.
 func (s *Summary) KeptStallsOnly() bool { return s.Meta.StallsOnly || s.Noted(event.TopicSizeLimit) }
 
+// Floor is the lowest threshold at which the trace holds every stall. It is 0 if the trace holds every wait.
+func (s *Summary) Floor() time.Duration {
+	if !s.KeptStallsOnly() {
+		return 0
+	}
+	return recordedThreshold(s.Meta)
+}
+
+func recordedThreshold(meta event.Meta) time.Duration {
+	if meta.Stall <= 0 {
+		return DefaultThreshold
+	}
+	return time.Duration(meta.Stall)
+}
+
 // Summarizer builds a Summary from events in nearly sorted order.
 type Summarizer struct {
 	summary   Summary
@@ -90,10 +105,7 @@ type Summarizer struct {
 func NewSummarizer(meta event.Meta, opts Options) *Summarizer {
 	threshold := opts.Threshold
 	if threshold <= 0 {
-		threshold = time.Duration(meta.Stall)
-	}
-	if threshold <= 0 {
-		threshold = DefaultThreshold
+		threshold = recordedThreshold(meta)
 	}
 	return &Summarizer{
 		summary: Summary{
