@@ -91,11 +91,14 @@ func testLaunch(t *testing.T, g *guest) {
 		latepeer sleeper >bystander &
 		await grep client_waiting bystander
 		status=0
-		echo in | SUDO_UID=1234 SUDO_GID=2345 rdmatrace record -o /run/launch.rdt --user nobody -- \
-			sh -c 'cat; id -un; rnr late >rnr; crowd wide --iters 2 >wide; echo err >&2; exit 7' >stdout 2>stderr || status=$?
+		echo old >/run/launch.rdt
+		trap '' PIPE USR1
+		grep SigIgn /proc/self/status >ignored
+		echo in | SUDO_UID=1234 SUDO_GID=2345 rdmatrace record -o /run/launch.rdt --force --user nobody -- \
+			sh -c 'cat; id -un; grep SigIgn /proc/self/status; rnr late >rnr; crowd wide --iters 2 >wide; echo err >&2; exit 7' >stdout 2>stderr || status=$?
 		echo $status $(stat -c '%a %u %g' /run/launch.rdt) >outcome
 		mv /run/launch.rdt t.rdt 2>/dev/null`)
-	if stdout, outcome := g.read("stdout"), g.read("outcome"); stdout != "in\nnobody\n" || outcome != "7 600 1234 2345\n" {
+	if stdout, outcome := g.read("stdout"), g.read("outcome"); stdout != "in\nnobody\n"+g.read("ignored") || outcome != "7 600 1234 2345\n" {
 		t.Errorf("the command printed %q; status, mode and owner are %q", stdout, outcome)
 	}
 	wantContains(t, g.read("stderr"), "\nerr\n", "receiver not ready (confirmed)")
@@ -114,7 +117,8 @@ func testLaunch(t *testing.T, g *guest) {
 }
 
 func testLaunchRefused(t *testing.T, g *guest) {
-	g.run(`echo precious >old.rdt; echo precious >/run/victim; ln -sf /run/victim /run/planted.rdt`)
+	g.run(`echo precious >old.rdt; echo precious >/run/victim; ln -sf /run/victim /run/planted.rdt
+		echo '#!/no-such-interpreter' >/run/broken; chmod +x /run/broken`)
 	for _, c := range []struct {
 		arguments string
 		status    int
@@ -126,6 +130,7 @@ func testLaunchRefused(t *testing.T, g *guest) {
 		{"-o t.rdt --user no-such-user -- touch started", 125, "no-such-user"},
 		{"-o t.rdt -- no-such-program", 127, "no-such-program"},
 		{"-o t.rdt -- /etc/passwd", 126, "/etc/passwd"},
+		{"-o old.rdt --force -- /run/broken", 127, "/run/broken"},
 		{"-o t.rdt -p 999999", 1, "no such process"},
 		{"-o t.rdt -p 1", 1, "uses no RDMA"},
 		{"-o t.rdt --stall soon -a", 2, "--stall"},
@@ -135,5 +140,14 @@ func testLaunchRefused(t *testing.T, g *guest) {
 			t.Errorf("record %s: got %+v, want status %d and one line with %q", c.arguments, result, c.status, c.message)
 		}
 	}
-	g.run(`test ! -e started; test ! -e t.rdt; grep precious old.rdt; grep precious /run/victim; rm /run/victim /run/planted.rdt`)
+	// With so few descriptors, the probes cannot be loaded.
+	for _, command := range []string{"PMI_RANK=0 rdmatrace record -o old.rdt --force -- touch started", "rdmatrace run pingpong -o old.rdt --force"} {
+		if result := g.try("ulimit -n 16; " + command); result.Status == 0 || g.read("old.rdt") != "precious\n" {
+			t.Errorf("%s: got %+v, want a failure that spares old.rdt", command, result)
+		} else {
+			t.Log(result.Output)
+		}
+	}
+	g.run(`test ! -e started; test ! -e t.rdt; test -z "$(find . -name '.rdmatrace-*')"
+		grep precious old.rdt; grep precious /run/victim; rm /run/victim /run/planted.rdt /run/broken`)
 }

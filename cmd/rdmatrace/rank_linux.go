@@ -36,34 +36,44 @@ func (r *recordCommand) launchShared(cmd *cobra.Command, child *launch.Child) (i
 	job := ranks.Detect(os.Getenv)
 	member, created, err := r.join(cmd, job)
 	if err != nil {
-		removeUnused(created)
+		created.removeUnused()
 		return exitRecorderFailed, err
 	}
 	if err := child.Start(); err != nil {
-		_, _ = member.Leave() // The other ranks may be running, so the trace stays.
+		// The other ranks may be running, so the trace stays. Only the last to leave can tell that none started.
+		if path, _ := member.Leave(); path != "" {
+			member.Replacement.Cancel()
+		}
 		return launch.StatusOf(err), err
 	}
-	signals := launch.Interruptions()
-	child.Wait(signals, nil)
+	// Whichever rank's command starts first gives up the old trace.
+	named := commitOrWarn(cmd, member.Replacement)
+	child.Wait(nil)
 	path, err := member.Leave()
+	if path != "" && !named {
+		path = member.Replacement.Temp
+	}
 	if path != "" {
 		err = tellOutcome(cmd, path, job != nil)
 	}
 	if err != nil {
 		cmd.PrintErrln(text.Safe("rdmatrace: warning: " + err.Error()))
 	}
-	status, running := child.Leave(signals)
+	status, running := child.Leave()
 	if running != 0 {
 		cmd.PrintErrf("rdmatrace: the command is left running, as pid %d\n", running)
 	}
 	return status, nil
 }
 
-// join also gives the trace's name, if it was this rank that created the file.
-func (r *recordCommand) join(cmd *cobra.Command, job *ranks.Launch) (member *ranks.Member, created string, err error) {
+// createdTrace is the file that a rank made for the recorder. Temp is empty unless it replaces another.
+type createdTrace struct{ safefile.Replacement }
+
+// join also gives the trace, if it was this rank that created the file.
+func (r *recordCommand) join(cmd *cobra.Command, job *ranks.Launch) (member *ranks.Member, created createdTrace, err error) {
 	program, err := recorderProgram()
 	if err != nil {
-		return nil, "", err
+		return nil, created, err
 	}
 	suffix := ""
 	if job == nil {
@@ -85,20 +95,23 @@ func (r *recordCommand) join(cmd *cobra.Command, job *ranks.Launch) (member *ran
 			if path == "" {
 				path = freshTraceName(suffix)
 			}
-			file, err := safefile.Create(path, r.force)
+			file, replacement, err := safefile.Create(path, r.force)
 			if err != nil {
 				return nil, err
 			}
 			defer file.Close()
-			created = path
+			created.Path, created.Temp = path, replacement.Temp
 			own := []string{recorderName, "--ranks", strconv.Itoa(job.LocalSize), "--trace-name", path}
+			if replacement.Temp != "" {
+				own = append(own, "--temp-name", replacement.Temp)
+			}
 			return ranks.StartRecorder(program, slices.Concat(own, flags, []string{"--"}, os.Args), listener, file)
 		},
 	})
 	return member, created, err
 }
 
-// recorderProgram fails for whatever a rank can tell will stop the recorder, so that --force costs no old trace.
+// recorderProgram fails for whatever a rank can tell will stop the recorder.
 func recorderProgram() (string, error) {
 	if program := privilegedCopy(); program != "" {
 		return program, host.PreflightMachine()
@@ -114,9 +127,11 @@ func recorderProgram() (string, error) {
 }
 
 // removeUnused removes the file of a recorder that never began.
-func removeUnused(path string) {
-	if info, err := os.Lstat(path); err == nil && info.Mode().IsRegular() && info.Size() == 0 {
-		_ = os.Remove(path)
+func (c createdTrace) removeUnused() {
+	if c.Temp != "" {
+		c.Cancel()
+	} else if info, err := os.Lstat(c.Path); err == nil && info.Mode().IsRegular() && info.Size() == 0 {
+		_ = os.Remove(c.Path)
 	}
 }
 

@@ -110,6 +110,7 @@ func (r *recordCommand) attach(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
+	s.commit()
 	cmd.PrintErrf("rdmatrace: recording to %s; press Ctrl-C to stop\n", text.Safe(s.path))
 	select {
 	case <-signals:
@@ -142,11 +143,10 @@ func (r *recordCommand) launch(cmd *cobra.Command, command []string) (int, error
 		s.discard()
 		return launch.StatusOf(err), err
 	}
-	// Only now, so that the command inherits whatever signals were ignored.
-	signals := launch.Interruptions()
-	child.Wait(signals, r.timeLimit())
+	s.commit()
+	child.Wait(r.timeLimit())
 	err = s.conclude()
-	status, running := child.Leave(signals)
+	status, running := child.Leave()
 	if running != 0 {
 		cmd.PrintErrf("rdmatrace: the command is left running, untraced, as pid %d\n", running)
 	}

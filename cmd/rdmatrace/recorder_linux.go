@@ -11,6 +11,7 @@ import (
 	"github.com/rdmatrace/rdmatrace/internal/launch"
 	"github.com/rdmatrace/rdmatrace/internal/ranks"
 	"github.com/rdmatrace/rdmatrace/internal/report/text"
+	"github.com/rdmatrace/rdmatrace/internal/safefile"
 )
 
 func init() { subcommands = append(subcommands, newRecorderCommand) }
@@ -34,7 +35,7 @@ func confine(cmd *cobra.Command) error {
 func newRecorderCommand() *cobra.Command {
 	r := &recordCommand{recordFlags: recordFlags{live: true}}
 	var localRanks int
-	var traceName string
+	var names safefile.Replacement
 	cmd := &cobra.Command{
 		Use:     recorderName + " [flags] -- COMMAND-LINE...",
 		Short:   "Record for the processes that connect; 'record' starts this itself",
@@ -43,16 +44,17 @@ func newRecorderCommand() *cobra.Command {
 		Args:    cobra.MinimumNArgs(1),
 		RunE: func(cmd *cobra.Command, commandLine []string) error {
 			os.Args = commandLine // The trace should remember what the user typed.
-			return r.serve(cmd, localRanks, traceName)
+			return r.serve(cmd, localRanks, names)
 		},
 	}
 	r.registerAll(cmd)
 	cmd.Flags().IntVar(&localRanks, "ranks", 0, "how many ranks to expect")
-	cmd.Flags().StringVar(&traceName, "trace-name", "", "what the ranks call the file on the standard output")
+	cmd.Flags().StringVar(&names.Path, "trace-name", "", "what the ranks call the file on the standard output")
+	cmd.Flags().StringVar(&names.Temp, "temp-name", "", "what they call it until it has replaced an older one")
 	return cmd
 }
 
-func (r *recordCommand) serve(cmd *cobra.Command, localRanks int, traceName string) error {
+func (r *recordCommand) serve(cmd *cobra.Command, localRanks int, names safefile.Replacement) error {
 	switch {
 	case r.options.All || len(r.pids) > 0:
 		return errors.New("the recorder follows only the processes that connect to it")
@@ -69,6 +71,7 @@ func (r *recordCommand) serve(cmd *cobra.Command, localRanks int, traceName stri
 	}
 	signals := launch.Interruptions()
 	server := ranks.NewServer(listener, localRanks)
+	server.Replacement = names
 	cmd.SetErr(server)
 	s := &session{cmd: cmd, file: file}
 	if err := s.start(&r.recordFlags); err != nil {
@@ -96,6 +99,7 @@ func (r *recordCommand) serve(cmd *cobra.Command, localRanks int, traceName stri
 	ended = true
 	recording.Unlock()
 
+	traceName := names.Path
 	regular, err := s.close()
 	if err != nil {
 		cmd.PrintErrln(text.Safe(fmt.Sprintf("rdmatrace: %s: %v", traceName, err)))

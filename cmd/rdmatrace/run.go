@@ -20,6 +20,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/rdmatrace/rdmatrace/internal/report/text"
+	"github.com/rdmatrace/rdmatrace/trace"
 	"github.com/rdmatrace/rdmatrace/tracer"
 	"github.com/rdmatrace/rdmatrace/workload"
 )
@@ -163,17 +164,25 @@ func (f *runFlags) measureTraced(ctx context.Context, cmd *cobra.Command, e expe
 	if err != nil {
 		return err
 	}
-	options.Emit = s.Emit
+	commit := sync.OnceFunc(s.commit)
+	options.Emit = func(events ...trace.Event) {
+		commit()
+		s.Emit(events...)
+	}
 	measured, runErr := measure(ctx, cmd, e, options)
 	if runErr != nil && !measured {
-		// The error says it all. A trace that was asked for by name is kept all the same.
+		// The error says it all. A trace that was asked for by name is kept all the same, but not in an older one's place.
 		if f.record.output == "" {
 			s.discard()
 		} else {
 			_, _ = s.close()
 		}
+		if s.replacement.Cancel() {
+			return fmt.Errorf("%w; %s is left as it was", runErr, s.path)
+		}
 		return runErr
 	}
+	commit()
 	report, err := s.finish()
 	if report != nil {
 		if measured {

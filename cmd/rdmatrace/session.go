@@ -90,6 +90,8 @@ type session struct {
 	cmd  *cobra.Command
 	path string
 	file *os.File
+	// replacement keeps the file that --force replaces, until there is something to record.
+	replacement safefile.Replacement
 
 	stopNews, newsStopped chan struct{}
 }
@@ -100,19 +102,19 @@ func startSelfSession(cmd *cobra.Command, f *recordFlags) (*session, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := s.Follow(os.Getpid()); err != nil {
+	// An experiment may wait long before it is known to have started, so the trace gets its name now.
+	if err := errors.Join(s.Follow(os.Getpid()), s.replacement.Try()); err != nil {
 		s.discard()
 		return nil, err
 	}
 	return s, nil
 }
 
-// startSession attaches the probes. It leaves no file behind if that fails.
+// startSession attaches the probes. If that fails, it leaves the folder as it was.
 func startSession(cmd *cobra.Command, f *recordFlags) (*session, error) {
 	if err := f.check(); err != nil {
 		return nil, err
 	}
-	// Before the file, since --force would cost the user an old trace for nothing.
 	if err := tracer.Preflight(); err != nil {
 		return nil, err
 	}
@@ -121,7 +123,7 @@ func startSession(cmd *cobra.Command, f *recordFlags) (*session, error) {
 		s.path = freshTraceName("")
 	}
 	var err error
-	if s.file, err = safefile.Create(s.path, f.force); err != nil {
+	if s.file, s.replacement, err = safefile.Create(s.path, f.force); err != nil {
 		return nil, err
 	}
 	if err := s.start(f); err != nil {
@@ -129,6 +131,21 @@ func startSession(cmd *cobra.Command, f *recordFlags) (*session, error) {
 		return nil, err
 	}
 	return s, nil
+}
+
+// commit gives up the old file, if there is one. The recording goes on whether or not it can.
+func (s *session) commit() {
+	if !commitOrWarn(s.cmd, s.replacement) {
+		s.path = s.replacement.Temp
+	}
+}
+
+func commitOrWarn(cmd *cobra.Command, r safefile.Replacement) bool {
+	err := r.Commit()
+	if err != nil {
+		cmd.PrintErrln(text.Safe(fmt.Sprintf("rdmatrace: warning: %v; recording to %s", err, r.Temp)))
+	}
+	return err == nil
 }
 
 // start records into the session's open file.
@@ -199,7 +216,9 @@ func (s *session) close() (regular bool, err error) {
 
 // discard ends a recording that never got going, and removes its file.
 func (s *session) discard() {
-	if regular, _ := s.close(); regular {
+	if regular, _ := s.close(); s.replacement.Temp != "" {
+		s.replacement.Cancel()
+	} else if regular {
 		_ = os.Remove(s.path)
 	}
 }

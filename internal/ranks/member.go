@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/rdmatrace/rdmatrace/internal/safefile"
 )
 
 const (
@@ -39,6 +41,9 @@ type JoinOptions struct {
 
 // Member is a rank that is being recorded.
 type Member struct {
+	// Replacement is for the ranks to settle, since the recorder touches no file by name.
+	Replacement safefile.Replacement
+
 	conn  *net.UnixConn
 	ended chan error
 	trace string
@@ -119,21 +124,22 @@ func handOver(listener *net.UnixListener, start func(*os.File) (*Recorder, error
 var errHungUp = errors.New("the recorder hung up")
 
 func enter(conn *net.UnixConn, words io.Writer) (*Member, error) {
-	if err := awaitAdmission(conn); err != nil {
+	m := &Member{conn: conn, ended: make(chan error, 1)}
+	if err := m.awaitAdmission(); err != nil {
 		_ = conn.Close()
 		return nil, err
 	}
-	m := &Member{conn: conn, ended: make(chan error, 1)}
 	go func() { m.ended <- m.listen(words) }()
 	return m, nil
 }
 
-func awaitAdmission(conn *net.UnixConn) error {
-	if _, err := peerOf(conn); err != nil {
+func (m *Member) awaitAdmission() error {
+	if _, err := peerOf(m.conn); err != nil {
 		return err
 	}
-	_ = conn.SetReadDeadline(time.Now().Add(joinWithin))
-	switch kind, text, err := receive(conn); {
+	_ = m.conn.SetReadDeadline(time.Now().Add(joinWithin))
+	kind, text, err := receive(m.conn)
+	switch {
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		return errors.New("this host's recorder does not answer")
 	case err != nil:
@@ -141,7 +147,8 @@ func awaitAdmission(conn *net.UnixConn) error {
 	case kind != msgFollowed:
 		return fmt.Errorf("the recorder refused this rank: %s", text)
 	}
-	return conn.SetReadDeadline(time.Time{})
+	m.Replacement = decodeReplacement(text)
+	return m.conn.SetReadDeadline(time.Time{})
 }
 
 func (m *Member) listen(words io.Writer) error {

@@ -6,14 +6,17 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/rdmatrace/rdmatrace/internal/safefile"
 )
 
 // A message is one packet: one of these bytes, then any text. Connecting is the request to be followed.
 const (
-	// From the recorder: the rank is followed; it is refused, and why; words for the user.
+	// From the recorder: the rank is followed, with any replacement to settle; it is refused, and why; words for the user.
 	msgFollowed = 'F'
 	msgRefused  = 'R'
 	msgWords    = 'W'
@@ -26,7 +29,7 @@ const (
 
 const (
 	network    = "unixpacket"
-	maxText    = 4096
+	maxText    = 2 * unix.PathMax
 	sendWithin = 2 * time.Second
 )
 
@@ -44,6 +47,13 @@ func receive(conn *net.UnixConn) (kind byte, text string, err error) {
 		return 0, "", err
 	}
 	return packet[0], string(packet[1:n]), nil
+}
+
+func encodeReplacement(r safefile.Replacement) string { return r.Path + "\x00" + r.Temp }
+
+func decodeReplacement(text string) (r safefile.Replacement) {
+	r.Path, r.Temp, _ = strings.Cut(text, "\x00")
+	return r
 }
 
 // peerOf gives the process at the other end, as the kernel knows it, provided that it is our own user's.

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/rdmatrace/rdmatrace/internal/safefile"
 )
 
 // stragglerWait is how long after its start a recorder stays for ranks that have yet to join.
@@ -18,6 +20,9 @@ const stragglerWait = 15 * time.Second
 
 // Server is the recorder's end. What is written to it reaches the user through one of the ranks.
 type Server struct {
+	// Replacement is passed on to each rank. Set it before Admit.
+	Replacement safefile.Replacement
+
 	listener *net.UnixListener
 	empty    chan struct{}
 
@@ -83,7 +88,7 @@ func (s *Server) admit(conn *net.UnixConn, follow func(pid int) error) {
 	s.awaited--
 	s.present = append(s.present, conn)
 	s.releaseLast("")
-	_ = send(conn, msgFollowed, "")
+	_ = send(conn, msgFollowed, encodeReplacement(s.Replacement))
 	s.say(s.unsaid)
 	s.unsaid = nil
 	go s.awaitLeaving(conn)

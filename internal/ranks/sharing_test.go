@@ -12,9 +12,13 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+
+	"github.com/rdmatrace/rdmatrace/internal/safefile"
 )
 
 const lastWords = "done: job.rdt"
+
+var replacement = safefile.Replacement{Path: "job.rdt", Temp: ".part"}
 
 // job runs its recorder inside the test's process. Its last words and its trace's name make up lastWords.
 type job struct {
@@ -33,6 +37,7 @@ func (j *job) start(file *os.File) (*Recorder, error) {
 		return nil, err
 	}
 	server := NewServer(listener.(*net.UnixListener), j.size)
+	server.Replacement = replacement
 	server.Admit(func(pid int) error {
 		if pid == os.Getpid() {
 			j.followed.Add(1)
@@ -79,6 +84,15 @@ func TestManyRanksShareOneRecorderAndTheLastWaits(t *testing.T) {
 	all.Wait()
 	if got := strings.Join(heard, ""); got != lastWords || j.started.Load() != 1 || int(j.followed.Load()) != j.size {
 		t.Errorf("%d recorders followed %d ranks, which heard %q", j.started.Load(), j.followed.Load(), got)
+	}
+}
+
+func TestEveryRankLearnsWhatTheTraceReplaces(t *testing.T) {
+	j := newJob(t, 2)
+	for _, r := range []*rank{j.join(t), j.join(t)} {
+		if r.leave(t); r.Replacement != replacement {
+			t.Errorf("got %+v", r.Replacement)
+		}
 	}
 }
 

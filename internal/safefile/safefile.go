@@ -15,31 +15,31 @@ import (
 	"github.com/rdmatrace/rdmatrace/trace"
 )
 
+const tempPattern = ".rdmatrace-*.part"
+
 // Create makes a file that is written in place, as a trace must be to survive its recorder.
-// It replaces an existing file only if force is set. A device such as /dev/null is simply opened.
-func Create(path string, force bool) (*os.File, error) {
+// A file that exists needs force, and stays until the Replacement is settled. A device such as
+// /dev/null is simply opened.
+func Create(path string, force bool) (file *os.File, r Replacement, err error) {
 	existing, err := inspect(path)
 	switch {
 	case err != nil:
-		return nil, err
+		return nil, r, err
 	case existing == nil:
 	case existing.Mode()&fs.ModeCharDevice != 0, force && existing.Mode()&fs.ModeNamedPipe != 0:
-		return openSpecial(path, existing)
+		file, err = openSpecial(path, existing)
+		return file, r, err
 	case !force:
-		return nil, fmt.Errorf("%s exists; choose another name, or give --force to replace it", path)
+		return nil, r, fmt.Errorf("%s exists; choose another name, or give --force to replace it", path)
 	default:
-		// Truncating would keep the old owner and mode, and would write through a hard link.
-		if err := os.Remove(path); err != nil {
-			return nil, failure("replace", path, err)
-		}
+		return createReplacement(path)
 	}
 	// O_EXCL also refuses a link that was planted since the check.
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return nil, failure("create", path, err)
+	if file, err = os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600); err != nil {
+		return nil, r, failure("create", path, err)
 	}
 	giveToSudoUser(file)
-	return file, nil
+	return file, r, nil
 }
 
 // Write gives path what fill writes, or else leaves it as it was. It replaces any file but a trace.
@@ -60,7 +60,7 @@ func Write(path string, fill func(io.Writer) error) error {
 	}
 	var temp *os.File
 	name, remove, err := temporary(func() (name string, err error) {
-		if temp, err = os.CreateTemp(filepath.Dir(path), ".rdmatrace-*.part"); err == nil {
+		if temp, err = os.CreateTemp(filepath.Dir(path), tempPattern); err == nil {
 			name = temp.Name()
 		}
 		return name, err

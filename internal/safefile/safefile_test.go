@@ -50,30 +50,58 @@ func writeNew(w io.Writer) error {
 func TestCreateIsPrivateAndTheSudoUsers(t *testing.T) {
 	t.Setenv("SUDO_UID", "1234")
 	t.Setenv("SUDO_GID", "567")
-	file, err := Create(filepath.Join(t.TempDir(), "a.rdt"), false)
-	check(t, err)
-	defer file.Close()
-	info, err := file.Stat()
-	check(t, err)
 	owner := os.Geteuid()
 	if owner == 0 {
 		owner = 1234
 	}
-	if uid := int(info.Sys().(*syscall.Stat_t).Uid); info.Mode() != 0o600 || uid != owner {
-		t.Errorf("mode %v and owner %d, want 0600 and %d", info.Mode(), uid, owner)
+	for _, path := range []string{filepath.Join(t.TempDir(), "a.rdt"), existingFile(t, "old")} {
+		file, replacement, err := Create(path, true)
+		check(t, err)
+		check(t, errors.Join(replacement.Commit(), file.Close()))
+		info, err := os.Stat(path)
+		check(t, err)
+		if uid := int(info.Sys().(*syscall.Stat_t).Uid); info.Mode() != 0o600 || uid != owner {
+			t.Errorf("mode %v and owner %d, want 0600 and %d", info.Mode(), uid, owner)
+		}
+	}
+}
+
+func TestTheOldFileIsSafeUntilCommit(t *testing.T) {
+	for _, try := range []bool{false, true} {
+		for _, final := range []string{"old", "new"} {
+			path := existingFile(t, "old")
+			file, replacement, err := Create(path, true)
+			check(t, err)
+			check(t, errors.Join(writeNew(file), file.Close()))
+			wantContent(t, path, "old")
+			if try {
+				check(t, replacement.Try())
+				wantContent(t, path, "new")
+			}
+			if final == "new" {
+				check(t, errors.Join(replacement.Commit(), replacement.Commit()))
+			}
+			if cancelled := replacement.Cancel(); cancelled != (final == "old") {
+				t.Errorf("with the %s file to stay, Cancel gave %v", final, cancelled)
+			}
+			wantContent(t, path, final)
+			if entries, _ := os.ReadDir(filepath.Dir(path)); len(entries) != 1 {
+				t.Errorf("left behind: %v", entries)
+			}
+		}
 	}
 }
 
 func TestCreateReplacesOnlyByForce(t *testing.T) {
 	path := existingFile(t, "old")
 	check(t, os.Link(path, path+".link"))
-	_, err := Create(path, false)
+	_, _, err := Create(path, false)
 	wantError(t, err, "--force")
 	wantContent(t, path, "old")
 
-	file, err := Create(path, true)
+	file, replacement, err := Create(path, true)
 	check(t, err)
-	check(t, errors.Join(writeNew(file), file.Close()))
+	check(t, errors.Join(replacement.Commit(), writeNew(file), file.Close()))
 	wantContent(t, path, "new")
 	wantContent(t, path+".link", "old")
 }
@@ -82,7 +110,7 @@ func TestSymlinksAreRefused(t *testing.T) {
 	target := existingFile(t, "old")
 	for link, to := range map[string]string{target + ".live": target, target + ".dangling": target + ".absent"} {
 		check(t, os.Symlink(to, link))
-		_, err := Create(link, true)
+		_, _, err := Create(link, true)
 		wantError(t, err, "symbolic link")
 		wantError(t, Write(link, writeNew), "symbolic link")
 	}
