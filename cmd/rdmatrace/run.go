@@ -165,8 +165,10 @@ func (f *runFlags) measureTraced(ctx context.Context, cmd *cobra.Command, e expe
 		return err
 	}
 	commit := sync.OnceFunc(s.commit)
+	// Removing a large file is slow, and must not hold up the events.
+	started := sync.OnceFunc(func() { go commit() })
 	options.Emit = func(events ...trace.Event) {
-		commit()
+		started()
 		s.Emit(events...)
 	}
 	measured, runErr := measure(ctx, cmd, e, options)
