@@ -24,7 +24,7 @@ const benchFunctions = `
 	}
 	pipes_ns() { pipes --iters 100000 | sed -n s/client.ns_per_round=//p; }
 	memory_kib() { awk -v name=$1: '$1 == name { print $2 }' /proc/$tracer/status; }
-	# The first start fills the page cache. The reader of a fifo costs nothing while it waits.
+	# The reader of a fifo costs nothing while it waits.
 	start() {
 		local name=$1 began; shift
 		rm -f ready; mkfifo ready
@@ -38,14 +38,16 @@ const benchFunctions = `
 	stop() { echo $1.peak $(memory_kib VmHWM); kill -INT $tracer; wait $tracer; }
 `
 
-// Each recorder has a run to warm up, in which it first touches its memory.
+// Each recorder has a run to warm up, in which it first touches its memory. bpftrace's first starts
+// are mostly waits for the host's files, which would flatter rdmatrace.
 const recordingBenchmark = benchFunctions + `
-	pingpong_ns 10 >/dev/null; rdmatrace doctor >/dev/null; bpftrace -e 'BEGIN { exit() }' >/dev/null
+	pingpong_ns 10 >/dev/null; rdmatrace doctor >/dev/null
 	echo untraced.pingpong $(pingpong_ns 20000)
 	echo untraced.pipes $(pipes_ns)
 	rdmatrace run pingpong --no-trace --order prepost --iters 1000 >/dev/null
 	echo workload.pingpong $(rdmatrace run pingpong --no-trace --order prepost --size 8 --iters 20000 | awk '$1 == "prepost" { print 1e9 / $3 }')
 
+	for name in cold warming warming; do start $name bpftrace /mnt/waits.bt; stop $name; done
 	start bpftrace bpftrace /mnt/waits.bt
 	echo bpftrace.pingpong $(pingpong_ns 5000)
 	stop bpftrace
@@ -88,6 +90,7 @@ func BenchmarkRecording(b *testing.B) {
 	}
 	b.ReportMetric(figure["full.pipes"]/figure["untraced.pipes"], "pipes/untraced")
 	b.ReportMetric(figure["full.start"]/figure["bpftrace.start"], "start/bpftrace")
+	b.ReportMetric(figure["full.start"]/figure["cold.start"], "start/cold-bpftrace")
 	b.ReportMetric(figure["full.peak"]/1024, "peak-MiB")
 	b.ReportMetric(figure["bpftrace.peak"]/1024, "peak-bpftrace-MiB")
 	b.ReportMetric(figure["workload.pingpong"]/figure["untraced.pingpong"], "workload/ibv_rc_pingpong")
