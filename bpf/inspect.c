@@ -139,7 +139,7 @@ int inspect_thread(u64 *args)
 	return THREAD_OVERDUE;
 }
 
-// match_channel(tid, channel) begins a wait if a sleeping thread turns out to be on that channel.
+// match_channel(tid, channel) reports whether a thread sleeps on that channel, and begins its wait if it has none.
 SEC("raw_tp")
 int match_channel(u64 *args)
 {
@@ -150,8 +150,10 @@ int match_channel(u64 *args)
 	if (!thread)
 		return false;
 	how = how_task_waits((u64)thread->task, args[1], 32);
-	if (!how || thread->verb || !thread->asleep)
+	if (!how || !thread->asleep)
 		return false;
+	if (thread->verb)
+		return true;
 	thread->channel = args[1];
 	thread->polls |= how != VERB_GET_CQ_EVENT;
 	begin_wait(thread, how, thread->slept);
@@ -171,15 +173,12 @@ int inspect_cq(u64 *args)
 	if (!cq || !thread)
 		return 0;
 	record.header.time = bpf_ktime_get_ns();
-	if (path == PATH_RXE && layout.rxe_cq_queue) {
-		record.queued = rxe_queued(cq->ib_cq);
-		record.armed = rxe_arming(cq->ib_cq, false);
-	} else if (path == PATH_RDMAVT) {
-		record.queued = rdmavt_queued(cq->ib_cq);
-		record.armed = rdmavt_arming(cq->ib_cq);
-	} else if (!cq->origin) {
+	if (path == PATH_RXE && layout.rxe_cq_queue)
+		describe_rxe_cq(&record, cq->ib_cq);
+	else if (path == PATH_RDMAVT)
+		describe_rdmavt_cq(&record, cq->ib_cq);
+	else if (!cq->origin)
 		return 0;
-	}
 	record.undelivered = cq->origin && !record.armed;
 	record.completed = cq->path == PATH_MLX5 && record.undelivered ? cq->origin : cq->completed;
 	record.notified = cq->notified;

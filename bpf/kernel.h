@@ -17,8 +17,8 @@ enum { false, true };
 
 enum { MAP_HASH = 1, MAP_ARRAY = 2, MAP_PERCPU_ARRAY = 6, MAP_LRU_HASH = 9, MAP_ARRAY_OF_MAPS = 12, MAP_RINGBUF = 27 };
 enum { UPDATE_ANY = 0, UPDATE_NOEXIST = 1, MAP_MMAPABLE = 1 << 10, RING_NO_WAKEUP = 1 };
-enum { TASK_RUNNING = 0, TASK_INTERRUPTIBLE = 1, TASK_UNINTERRUPTIBLE = 2, TASK_STOPPED_OR_TRACED = 4 | 8 };
-enum { PF_EXITING = 4 };
+enum { TASK_RUNNING = 0, TASK_INTERRUPTIBLE = 1, TASK_UNINTERRUPTIBLE = 2, TASK_STOPPED_OR_TRACED = 4 | 8, TASK_FROZEN = 0x8000 };
+enum { PF_EXITING = 4, JOBCTL_TRAP_FREEZE = 1 << 23 };
 enum bpf_func_id { BPF_FUNC_task_pt_regs = 175 };
 enum { EAGAIN = 11, ERESTARTSYS = 512 };
 
@@ -52,6 +52,7 @@ struct task_struct {
 	struct sched_entity se;
 	unsigned int policy;
 	int exit_code;
+	unsigned long jobctl;
 	int pid;
 	int tgid;
 	char comm[16];
@@ -63,7 +64,7 @@ struct poll_wqueues {
 	struct task_struct *polling_task;
 };
 struct eventpoll {
-	struct wait_queue_head wq;
+	struct wait_queue_head wq, poll_wait;
 };
 struct epitem {
 	struct eventpoll *ep;

@@ -4,6 +4,7 @@
 #include "state.h"
 
 #include "objects.c"
+#include "sleepers.c"
 #include "waits.c"
 #include "scheduler.c"
 #include "verbs.c"

@@ -72,13 +72,15 @@ static __always_inline u8 rdmavt_arming(u64 ib_cq)
 	return notify == RVT_NOTIFY_NEXT ? ARMED_NEXT : notify == RVT_NOTIFY_SOLICITED ? ARMED_SOLICITED : NOT_ARMED;
 }
 
-// rdmavt_queued counts the entries in the ring that a user CQ shares with its owner.
-static __always_inline u32 rdmavt_queued(u64 ib_cq)
+// describe_rdmavt_cq reads the ring that a user CQ shares with its owner.
+static __always_inline void describe_rdmavt_cq(struct cq_state_record *state, u64 ib_cq)
 {
 	u64 ring = PEEK(u64, ib_cq + layout.rvt_cq_queue);
 	u32 head = PEEK(u32, ring), tail = PEEK(u32, ring + sizeof(u32));
 
-	return head >= tail ? head - tail : PEEK(u32, ib_cq + layout.cq_cqe) + 1 - tail + head;
+	state->consumer = tail;
+	state->queued = head >= tail ? head - tail : PEEK(u32, ib_cq + layout.cq_cqe) + 1 - tail + head;
+	state->armed = rdmavt_arming(ib_cq);
 }
 
 static __noinline void rdmavt_step(u64 ib_qp, u32 step, u64 backoff_us)

@@ -38,6 +38,7 @@ enum verb {
 	VERB_CREATE_QP,
 	VERB_MODIFY_QP,
 	VERB_DESTROY_QP,
+	VERB_CREATE_AH,
 };
 enum wait_flag { WAIT_BEFORE_ATTACH = 1, WAIT_ABANDONED = 2 };
 enum delivery_path { PATH_RXE = 1, PATH_MLX5, PATH_HFI1, PATH_RDMAVT };
@@ -124,11 +125,11 @@ struct completion_record {
 	u32 qpn, opcode, status, bytes, skipped, pad;
 };
 
+// consumer is the place in the CQ's ring that the program polls next.
 struct cq_state_record {
 	struct header header;
 	u64 cq, completed, notified;
-	u32 queued;
-	u16 armed, undelivered;
+	u32 queued, consumer, armed, undelivered;
 };
 
 struct off_cpu_record {

@@ -23,12 +23,13 @@ static __always_inline u8 rxe_arming(u64 ib_cq, bool typed)
 	return notify & RXE_NOTIFY_NEXT ? ARMED_NEXT : notify & RXE_NOTIFY_SOLICITED ? ARMED_SOLICITED : NOT_ARMED;
 }
 
-static __always_inline u32 rxe_queued(u64 ib_cq)
+static __always_inline void describe_rxe_cq(struct cq_state_record *state, u64 ib_cq)
 {
 	u64 ring = PEEK(u64, PEEK(u64, ib_cq + layout.rxe_cq_queue) + layout.rxe_queue_buf);
-	u32 consumer = PEEK(u32, ring + RING_CONSUMER);
 
-	return (PEEK(u32, ring + RING_PRODUCER) - consumer) & PEEK(u32, ring + RING_INDEX_MASK);
+	state->consumer = PEEK(u32, ring + RING_CONSUMER);
+	state->queued = (PEEK(u32, ring + RING_PRODUCER) - state->consumer) & PEEK(u32, ring + RING_INDEX_MASK);
+	state->armed = rxe_arming(ib_cq, false);
 }
 
 // rxe_cq_post(cq, cqe, solicited)

@@ -88,17 +88,26 @@ static __always_inline void follow_poller(struct thread *thread, u32 tid, u64 no
 		begin_wait(thread, how, now);
 }
 
+// A task that cgroup v2 freezes is in an ordinary sleep, and only its job control tells.
+static __always_inline bool is_stopped(struct task_struct *task, struct thread *thread, u32 state)
+{
+	return state & (TASK_STOPPED_OR_TRACED | TASK_FROZEN) ||
+	       (state & TASK_INTERRUPTIBLE && !thread->in_call && task->jobctl & JOBCTL_TRAP_FREEZE);
+}
+
 static __always_inline void switch_out(struct task_struct *task, bool preempted)
 {
 	u32 tid = task->pid, state = preempted ? TASK_RUNNING : task_state(task, true);
 	struct thread *thread = find_thread(tid) ?: adopt_thread((u64)task, tid);
+	bool stopped;
 	u64 now;
 
 	if (!thread || task->flags & PF_EXITING)
 		return;
 	now = bpf_ktime_get_ns();
-	if (state & TASK_STOPPED_OR_TRACED || !(state & (TASK_INTERRUPTIBLE | TASK_UNINTERRUPTIBLE))) {
-		thread->stopped = (state & TASK_STOPPED_OR_TRACED) != 0;
+	stopped = is_stopped(task, thread, state);
+	if (stopped || !(state & (TASK_INTERRUPTIBLE | TASK_UNINTERRUPTIBLE))) {
+		thread->stopped = stopped;
 		thread->held = now;
 		return;
 	}

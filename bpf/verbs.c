@@ -83,6 +83,11 @@ ON_ENTRY(create_qp, 1)
 	enter_verb(VERB_CREATE_QP);
 }
 
+ON_ENTRY(create_ah, 1)
+{
+	enter_verb(VERB_CREATE_AH);
+}
+
 ON_ENTRY(destroy_cq, 2)
 {
 	if (arg2)

@@ -85,44 +85,6 @@ static __always_inline bool announce_wait(struct thread *thread, u32 tid, u64 no
 	return true;
 }
 
-// sleeps_in_epoll reports whether task is asleep on the epoll instance that a wait queue entry belongs to.
-static __always_inline bool sleeps_in_epoll(u64 task, u64 entry, int limit)
-{
-	struct eppoll_entry *hook = (void *)(entry - OFFSET(struct eppoll_entry, wait));
-	u64 head = (u64)BPF_CORE_READ(hook, base, ep) + OFFSET(struct eventpoll, wq.head);
-	u64 link = PEEK(u64, head);
-
-	for (int i = 0; i < limit && link && link != head; i++, link = PEEK(u64, link)) {
-		struct wait_queue_entry *sleeper = (void *)(link - OFFSET(struct wait_queue_entry, entry));
-
-		if ((u64)BPF_CORE_READ(sleeper, private) == task)
-			return true;
-	}
-	return false;
-}
-
-// how_task_waits looks for task among the first sleepers of a channel, and gives the call that it
-// sleeps in, or 0. No RDMA function runs when a thread enters epoll_wait: only this shows it. The
-// lists are read without their locks, which at worst misses a sleeper.
-static __always_inline u8 how_task_waits(u64 task, u64 channel, int limit)
-{
-	u64 head = channel + layout.queue_poll_wait + OFFSET(struct wait_queue_head, head);
-	u64 link = PEEK(u64, head);
-
-	for (int i = 0; i < limit && link && link != head; i++, link = PEEK(u64, link)) {
-		u64 entry = link - OFFSET(struct wait_queue_entry, entry);
-		struct poll_wqueues *private = BPF_CORE_READ((struct wait_queue_entry *)entry, private);
-
-		if ((u64)private == task)
-			return VERB_GET_CQ_EVENT;
-		if (private && (u64)BPF_CORE_READ(private, polling_task) == task)
-			return VERB_POLL;
-		if (!private && sleeps_in_epoll(task, entry, 4))
-			return VERB_EPOLL;
-	}
-	return 0;
-}
-
 // ib_uverbs_comp_event_read(file, ...)
 ON_ENTRY(channel_read, 1)
 {

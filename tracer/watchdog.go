@@ -3,6 +3,7 @@
 package tracer
 
 import (
+	"slices"
 	"time"
 
 	"github.com/rdmatrace/rdmatrace/internal/event"
@@ -15,6 +16,8 @@ const (
 	longestCQLook = int64(500 * time.Millisecond)
 	// matchesPerLook bounds the search for the channels of threads that sleep in poll or epoll.
 	matchesPerLook = 8192
+	// waitPerChannel is how long a wait lasts for each channel that it is checked against, to bound that cost.
+	waitPerChannel = int64(time.Millisecond)
 )
 
 // watchdog finds the waits that are overdue while they last. No probe fires during a stall.
@@ -92,13 +95,36 @@ func (t *Tracer) inspectOverdue() {
 	at := now()
 	for _, thread := range t.decoder.Threads {
 		wait := thread.Overdue
-		if wait == nil || wait.Channel == nil || at < wait.NextLook && !t.watchdog.finalLook {
+		if wait == nil || wait.Channels == nil || at < wait.NextLook && !t.watchdog.finalLook {
 			continue
 		}
 		wait.NextLook = at + min((at-wait.Start)/4, longestCQLook)
-		for _, cq := range wait.Channel.CQs {
-			t.watchdog.fail(t.probes.InspectCQ(thread.TID, cq.Address, t.queueKeeper(cq.Device)))
+		if wait.Unchecked > 0 && (at-wait.Start >= wait.Unchecked*waitPerChannel || t.watchdog.finalLook) {
+			t.findAllChannels(thread, at)
 		}
+		for _, channel := range wait.Channels {
+			for _, cq := range channel.CQs {
+				t.watchdog.fail(t.probes.InspectCQ(thread.TID, cq.Address, t.queueKeeper(cq.Device)))
+			}
+		}
+	}
+}
+
+// findAllChannels is for a thread that is overdue in poll or epoll. The probes know only one of its channels.
+func (t *Tracer) findAllChannels(thread *decode.Thread, at int64) {
+	sleepsOn := func(channel *decode.Channel) bool {
+		matched, err := t.probes.MatchChannel(thread.TID, channel.Address)
+		t.watchdog.fail(err)
+		return matched
+	}
+	known := thread.Overdue.Channels[0]
+	if !sleepsOn(known) {
+		return
+	}
+	found := slices.DeleteFunc(slices.Clone(t.decoder.Channels(thread.PID)), func(c *decode.Channel) bool { return !sleepsOn(c) })
+	// If the thread woke meanwhile, the next look tries again.
+	if sleepsOn(known) && slices.Contains(found, known) {
+		t.decoder.SetChannels(thread.Overdue, found, at)
 	}
 }
 

@@ -2,6 +2,7 @@ package diagnose
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/rdmatrace/rdmatrace/internal/event"
@@ -72,8 +73,11 @@ func (w *wait) lateDelivery() explanation {
 
 // undelivered is for a hang whose event is still with the driver.
 func (w *wait) undelivered() explanation {
-	if n := len(w.CQStates); w.Ongoing && n > 0 && w.CQStates[n-1].Undelivered != 0 {
-		state := w.CQStates[n-1]
+	for i, state := range w.CQStates {
+		sameCQ := func(later stall.CQState) bool { return later.CQ == state.CQ }
+		if !w.Ongoing || state.Undelivered == 0 || slices.ContainsFunc(w.CQStates[i+1:], sameCQ) {
+			continue
+		}
 		share := w.Overlap(stall.Span{Start: state.Time - state.CompletionAge, End: w.End})
 		return explanation{EventDelivery, share, share >= w.host.Threshold, func(f *Finding) {
 			f.Confidence, f.Culprit, f.Advice = Likely, w.host, deliveryAdvice

@@ -18,14 +18,9 @@ const solicitedAdvice = "Arm with solicited_only = 0, or have the sender set IBV
 // missedWakeup claims the time that the thread slept while a completion lay in one of its CQs.
 func (w *wait) missedWakeup() explanation {
 	var best explanation
-	for i, state := range w.CQStates {
-		if state.Queued == 0 || state.Undelivered != 0 || w.pollsLazily(state) {
-			continue
-		}
-		lay := w.timeQueued(i)
-		if share := w.Overlap(lay); share > best.share {
-			decisive := w.Ongoing && lay.End == w.End && share >= w.host.Threshold
-			best = explanation{MissedWakeup, share, decisive, func(f *Finding) { w.blameArming(f, state, share) }}
+	for _, looks := range w.looksByCQ() {
+		if claim := w.claimQueued(looks); claim.share > best.share {
+			best = claim
 		}
 	}
 	if best.share == 0 {
@@ -34,28 +29,72 @@ func (w *wait) missedWakeup() explanation {
 	return best
 }
 
-// timeQueued is from the last completion before one look at a CQ until the CQ was emptied or an event came.
-func (w *wait) timeQueued(look int) stall.Span {
-	state := w.CQStates[look]
+// looksByCQ gives the looks at each CQ that was ever found with completions.
+func (w *wait) looksByCQ() (all [][]stall.CQState) {
+	seen := map[int64]bool{}
+	for _, state := range w.CQStates {
+		if state.Queued > 0 && !seen[state.CQ] {
+			seen[state.CQ] = true
+			all = append(all, filter(w.CQStates, func(other stall.CQState) bool { return other.CQ == state.CQ }))
+		}
+	}
+	return all
+}
+
+func (w *wait) claimQueued(looks []stall.CQState) explanation {
+	if slices.ContainsFunc(looks, worksThroughBacklog) {
+		return explanation{}
+	}
+	var spans []stall.Span
+	var longest time.Duration
+	var shown stall.CQState
+	var stuck bool
+	for i, state := range looks {
+		if state.Queued == 0 || state.Undelivered != 0 || w.excuse(state) != "" {
+			continue
+		}
+		lay := w.timeQueued(state, looks[i+1:])
+		share := w.Overlap(lay)
+		if lay.End < w.End && share < w.host.Threshold/2 {
+			continue
+		}
+		stuck = stuck || w.Ongoing && lay.End == w.End && share >= w.host.Threshold
+		if spans = append(spans, lay); share > longest {
+			longest, shown = share, state
+		}
+	}
+	share := coverOf(w.Span, spans)
+	// Where others have been polling, they may only be between two polls as the recording ends.
+	decisive := stuck && !slices.ContainsFunc(looks, wasPolled)
+	return explanation{MissedWakeup, share, decisive, func(f *Finding) { w.blameArming(f, shown, share) }}
+}
+
+// timeQueued is from the last completion before one look at a CQ until the CQ was polled or an event came.
+func (w *wait) timeQueued(state stall.CQState, laterLooks []stall.CQState) stall.Span {
 	lay := w.Span
 	if state.CompletionAge != 0 {
 		lay.Start = state.Time - state.CompletionAge
 	}
-	for _, later := range w.CQStates[look+1:] {
-		if later.CQ == state.CQ && (later.Queued == 0 || later.Undelivered != 0) {
-			// All that is known is that it lay there at the earlier look.
-			lay.End = state.Time
-			if later.Undelivered != 0 {
-				lay.End = later.Time - later.CompletionAge
-			}
-			break
+	for _, later := range laterLooks {
+		if later.Queued > 0 && later.Undelivered == 0 && !wasPolled(later) {
+			continue
 		}
+		switch {
+		case later.Undelivered != 0 && !wasPolled(later):
+			lay.End = later.Time - later.CompletionAge
+		case later.PreviousAge != 0:
+			// All that is known is that it lay there at the look before.
+			lay.End = later.Time - later.PreviousAge
+		default:
+			lay.End = state.Time
+		}
+		break
 	}
 	if loss := w.loss(); loss != nil {
 		// Word that the CQ was emptied may be among what was lost.
 		lay.End = min(lay.End, max(state.Time, loss.Start))
 	}
-	if d := w.Delivery; d != nil {
+	if d := w.Delivery; d != nil && d.From.CQ.CQ == state.CQ {
 		lay.End = min(lay.End, d.Time-d.OriginAge)
 	}
 	if state.NotifyAge != 0 && state.Time-state.NotifyAge >= w.Start {
@@ -64,16 +103,9 @@ func (w *wait) timeQueued(look int) stall.Span {
 	return lay
 }
 
-// pollsLazily recognises a CQ that shares a channel and is not meant to wake anyone, as send CQs often are.
-func (w *wait) pollsLazily(state stall.CQState) bool {
-	return state.Armed == event.NotArmed && state.NotifyAge == 0 &&
-		slices.ContainsFunc(w.CQStates, func(other stall.CQState) bool { return other.Armed != event.NotArmed })
-}
-
 func (w *wait) blameArming(f *Finding, state stall.CQState, share time.Duration) {
 	f.Confidence, f.Culprit, f.Advice = Confirmed, w.host, wakeupAdvice
 	completed := state.Time - state.CompletionAge
-	announced := state.NotifyAge != 0 && state.NotifyAge <= state.CompletionAge
 	var why string
 	switch {
 	case state.Armed == event.ArmedSolicited:
@@ -83,7 +115,7 @@ func (w *wait) blameArming(f *Finding, state stall.CQState, share time.Duration)
 			// Letting completions gather until a solicited one comes is what that arming is for.
 			f.Confidence = Likely
 		}
-	case announced:
+	case wasAnnounced(state):
 		why = "Its event had been delivered and read, and the CQ was not then polled until empty."
 	case state.Armed == event.ArmedNext:
 		why = "The CQ was armed after that completion had arrived, and was not then polled until empty."
@@ -111,20 +143,29 @@ func (w *wait) blameArming(f *Finding, state stall.CQState, share time.Duration)
 
 // seesCQs reports whether the contents of the wait's CQs were looked at.
 func (w *wait) seesCQs() bool {
-	return len(w.CQStates) > 0 && len(w.CQs) > 0 && seesTransport(w.host, w.CQs[0].Device)
+	return len(w.CQStates) > 0 && w.showsCQs()
+}
+
+// showsCQs reports whether the kernel keeps every one of the wait's CQs.
+func (w *wait) showsCQs() bool {
+	return len(w.CQs) > 0 && !slices.ContainsFunc(w.CQs, func(cq stall.AwaitedCQ) bool { return !seesTransport(w.host, cq.Device) })
 }
 
 // noteWakeup says whether a missed wake-up is ruled out.
 func (w *wait) noteWakeup(f *Finding) {
-	occupied := slices.ContainsFunc(w.CQStates, func(state stall.CQState) bool { return state.Queued > 0 && w.pollsLazily(state) })
+	excused := slices.IndexFunc(w.CQStates, func(state stall.CQState) bool { return w.excuse(state) != "" })
 	armed := len(w.CQs) > 0 && !slices.ContainsFunc(w.CQs, func(cq stall.AwaitedCQ) bool { return cq.LastArm == 0 })
 	switch {
 	case w.Verb == 0 || f.Cause == MissedWakeup:
-	case occupied:
-		f.NotExcluded = append(f.NotExcluded, "a missed wake-up: another CQ on the channel held completions, and was never seen armed")
+	case excused >= 0:
+		f.NotExcluded = append(f.NotExcluded, "a missed wake-up: "+w.excuse(w.CQStates[excused]))
+	case w.Unchecked > 0:
+		f.NotExcluded = append(f.NotExcluded, "a fault on another of the process's channels, which the thread may have been waiting on too")
+	case slices.ContainsFunc(w.CQStates, func(state stall.CQState) bool { return state.Queued > 0 && state.Undelivered == 0 }):
+		f.NotExcluded = append(f.NotExcluded, "a missed wake-up in a part of the wait, when the CQ held completions")
 	case w.seesCQs():
 		f.RuledOut = append(f.RuledOut, string(MissedWakeup))
-	case len(w.CQs) > 0 && seesTransport(w.host, w.CQs[0].Device):
+	case w.showsCQs():
 		f.NotExcluded = append(f.NotExcluded, "a missed wake-up: the wait ended before its CQ was looked at")
 	case armed && w.seesCallsSince(w.Start):
 		f.NotExcluded = append(f.NotExcluded, w.armingDoubt())

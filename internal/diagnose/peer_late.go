@@ -16,7 +16,7 @@ func (a *analysis) explainRemainingWaits() {
 	remaining := filter(a.waits, func(w *wait) bool { return w.finding == nil })
 	for _, w := range remaining {
 		f := a.findingOf(w)
-		if !a.doubts(w, f) {
+		if !w.explainPolled(f) && !a.doubts(w, f) {
 			a.blamePeer(w, f)
 		}
 		w.noteOtherClaims(f)

@@ -49,8 +49,8 @@ func (w *wait) blameScheduler(f *Finding, free stall.Span, share time.Duration) 
 		f.Summary = lead + "; no single task held its CPU."
 		f.Advice = "Run fewer threads than CPUs, or pin the waiting thread to a CPU of its own."
 	case off.Reason == event.OffStopped:
-		f.Summary = lead + ": it was stopped, by a signal or a debugger."
-		f.Advice = "Find what stops the process: job control, a debugger or tracer, or a batch system that suspends jobs."
+		f.Summary = lead + ": it was stopped, by a signal, a debugger or its cgroup's freezer."
+		f.Advice = "Find what stops the process: job control, a debugger or tracer, a paused container, or a batch system that suspends jobs."
 	case off.Reason == event.OffThrottled:
 		f.Summary = lead + ": its cgroup had used up its CPU quota."
 		f.Advice = "Raise the cgroup's cpu.max (the container's CPU limit), or stop the threads that spin it away. " +

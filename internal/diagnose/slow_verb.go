@@ -10,6 +10,9 @@ import (
 // linuxTimedOut is ETIMEDOUT as a trace has it, whatever system reads the trace.
 const linuxTimedOut = 110
 
+const neighbourAdvice = " looks up the peer's MAC address, and that timed out. Check the GID index, " +
+	"the route to the peer's address, and that ARP or neighbour discovery gets through."
+
 // explainVerb reports a control verb that took long.
 func (a *analysis) explainVerb(w *wait) {
 	f := a.findingOf(w)
@@ -44,8 +47,11 @@ func (a *analysis) explainVerb(w *wait) {
 			subject = fmt.Sprintf(" on QP %d", w.Size)
 		}
 		if w.Errno == linuxTimedOut {
-			f.Advice = "On RoCE, the move to RTR looks up the peer's MAC address, and that timed out. Check the GID index, " +
-				"the route to the peer's address, and that ARP or neighbour discovery gets through."
+			f.Advice = "On RoCE, the move to RTR" + neighbourAdvice
+		}
+	case event.VerbCreateAH:
+		if w.Errno == linuxTimedOut {
+			f.Advice = "On RoCE, creating an address handle" + neighbourAdvice
 		}
 	}
 	f.Summary = fmt.Sprintf("%s%s %s %s in %s (pid %d).", w.call(), subject, took, units.Duration(w.Duration()), w.thread(), w.PID)

@@ -70,7 +70,11 @@ func (a *analysis) newWait(host *merge.Host, s *stall.Stall) *wait {
 	w := &wait{Stall: s, host: host, qpSet: a.qpSetOf(host, s), subject: s.QP}
 	for i, cq := range s.CQs {
 		completed := cq.Completion.Time != 0 && cq.Completion.Time <= s.End
-		if completed && (w.completion == nil || cq.Completion.Time < w.completion.Time) {
+		// What completed into a CQ that was not meant to wake the thread says nothing of the wait.
+		excused := slices.ContainsFunc(s.CQStates, func(state stall.CQState) bool {
+			return state.CQ == cq.CQ.CQ.CQ && state.Time >= cq.Completion.Time && w.excuse(state) != ""
+		})
+		if completed && !excused && (w.completion == nil || cq.Completion.Time < w.completion.Time) {
 			w.completion = &s.CQs[i].Completion
 		}
 	}

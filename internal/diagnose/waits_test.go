@@ -31,7 +31,7 @@ func TestMissedWakeup(t *testing.T) {
 		{"another thread polls it", ends{hung.Does("111ms cq_state queued=1 completion_age_ns=2ms", "116ms cq_state armed=next")},
 			"client peer-late likely ongoing", ""},
 		{"a send CQ that is polled lazily", ends{hung.Does("8us cq cq=5", "111ms cq_state armed=next", "111ms cq_state cq=5 queued=9 completion_age_ns=20ms")},
-			"client peer-late likely ongoing", "not excluded: a missed wake-up: another CQ"},
+			"client peer-late likely ongoing", "not excluded: a missed wake-up: completions of this end's own sends"},
 		{"word of the poll may have been lost", ends{client.Does(sleeps(100, 3000), "111ms cq_state queued=1 completion_age_ns=2ms", eventsLost)},
 			"client undetermined none", ""},
 		{"mlx5 alone", ends{mlxClient.Does("50ms notify", hangs(100, 1100))}, "client peer-late likely ongoing", "--calls shows the arming"},
@@ -39,6 +39,61 @@ func TestMissedWakeup(t *testing.T) {
 			"client peer-late likely ongoing", "--calls shows that the CQ was armed"},
 		{"mlx5, with the probe detached", ends{mlxClient.Does(seesCalls, "55ms note topic=calls-unseen", hangs(100, 1100))},
 			"client peer-late likely ongoing", ""},
+	})
+}
+
+func TestCQsThatArePolledMeanwhile(t *testing.T) {
+	hung := client.Does(hangs(100, 1100))
+	const found = "111ms cq_state queued=3 completion_age_ns=5ms"
+	const polled = "left to polling|!had not yet sent"
+	checkRules(t, []ruleCase{
+		{"rescued late", ends{hung.Does(found, "1s cq_state armed=next polled=1 previous_age_ns=200ms")},
+			"client missed-wakeup confirmed ongoing", "for 694.0 ms while"},
+		{"rescued by each timeout", ends{hung.Does(found, "600ms cq_state queued=1 polled=1 previous_age_ns=100ms completion_age_ns=50ms",
+			"700ms cq_state queued=1 previous_age_ns=100ms completion_age_ns=150ms")}, "client missed-wakeup confirmed ongoing", ""},
+		{"its own event, half drained", ends{hung.Does("90ms wait duration_ns=1us", "111ms cq_state queued=1 completion_age_ns=30ms notify_age_ns=29ms")},
+			"client missed-wakeup confirmed ongoing", "delivered and read"},
+
+		{"a stream that is never found empty", ends{hung.Does(found, "120ms cq_state queued=2 polled=1 previous_age_ns=9ms completion_age_ns=1ms",
+			"1050ms cq_state queued=2 polled=1 previous_age_ns=930ms completion_age_ns=1ms")}, "client peer-late likely ongoing", polled},
+		{"a slow worker with a backlog", ends{hung.Does(found, "900ms cq_state queued=2 polled=1 previous_age_ns=100ms completion_age_ns=794ms")},
+			"client peer-late likely ongoing", polled},
+		{"another worker took the event", ends{hung.Does("90ms wait tid=11 duration_ns=1us", "111ms cq_state queued=1 completion_age_ns=30ms notify_age_ns=29ms")},
+			"client peer-late likely ongoing", polled + "|thread 11 had taken their event"},
+	})
+}
+
+func TestSendCompletionsThatWakeNobody(t *testing.T) {
+	late := client.Does(sleeps(100, 800), "799990us completion opcode=receive")
+	const sendCQ = "8us cq cq=5\n101ms completion cq=5 opcode=send\n111ms cq_state armed=next\n"
+	checkRules(t, []ruleCase{
+		{"a send CQ that was awaited once", ends{late.Does(sendCQ, "111ms cq_state cq=5 queued=1 completion_age_ns=10ms notify_age_ns=50ms")},
+			"client peer-late likely", "not excluded: a missed wake-up: completions of this end's own sends"},
+		{"armed for a solicited reply", ends{late.Does("101ms completion opcode=send", "111ms cq_state queued=1 armed=solicited completion_age_ns=10ms")},
+			"client peer-late likely", ""},
+		{"a plain message before the solicited one", ends{late.Does("101ms completion opcode=receive", "111ms cq_state queued=1 armed=solicited completion_age_ns=10ms")},
+			"client missed-wakeup likely", ""},
+		{"nothing armed at all", ends{client.Does(hangs(100, 1100), "101ms completion opcode=send", "111ms cq_state queued=1 completion_age_ns=10ms")},
+			"client missed-wakeup confirmed ongoing", ""},
+	})
+}
+
+func TestWaitsOnSeveralChannels(t *testing.T) {
+	two := client.Does(`
+		8us cq cq=5 channel=5
+		9us qp qpn=25 type=RC send_cq=5 recv_cq=5
+		110ms waiting verb=epoll_wait age_ns=10ms unchecked=1
+		111ms cq_state armed=next
+		1100ms sample`)
+	const both = "111ms waiting verb=epoll_wait age_ns=11ms channel=5"
+	checkRules(t, []ruleCase{
+		{"the second is not armed", ends{two.Does(both, "112ms cq_state cq=5 queued=1 completion_age_ns=5ms")}, "client missed-wakeup confirmed ongoing", ""},
+		{"both are idle", ends{two.Does(both, "112ms cq_state cq=5 armed=next")}, "client peer-late likely ongoing", "ruled out: missed-wakeup"},
+		{"the second was not checked", ends{two}, "client peer-late likely ongoing", "another of the process's channels|!ruled out: missed-wakeup"},
+		{"the second ends the wait", ends{two.Does(`
+			800ms notify cq=5
+			+50us wait verb=epoll_wait channel=5 cq=5 duration_ns=700050us notify_age_ns=50us wake_age_ns=40us`)},
+			"client peer-late likely", "Delivery was prompt"},
 	})
 }
 

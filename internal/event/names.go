@@ -16,11 +16,12 @@ const (
 	VerbCreateQP
 	VerbModifyQP
 	VerbDestroyQP
+	VerbCreateAH
 )
 
 func (v Verb) String() string {
 	return nameOf([]string{"", "ibv_get_cq_event", "poll", "epoll_wait", "rdma_get_cm_event", "ibv_reg_mr",
-		"ibv_dereg_mr", "ibv_create_cq", "ibv_destroy_cq", "ibv_create_qp", "ibv_modify_qp", "ibv_destroy_qp"}, v)
+		"ibv_dereg_mr", "ibv_create_cq", "ibv_destroy_cq", "ibv_create_qp", "ibv_modify_qp", "ibv_destroy_qp", "ibv_create_ah"}, v)
 }
 
 // OnChannel reports whether the call waits for a completion event.

@@ -30,7 +30,8 @@ const (
 	WaitAbandoned
 )
 
-// Waiting says that a blocking call has passed the stall threshold, and has not ended.
+// Waiting says that a blocking call has passed the stall threshold, and has not ended. A thread in
+// poll or epoll has one for each channel that it is found on.
 type Waiting struct {
 	TID     int64 `json:"tid"`
 	Verb    Verb  `json:"verb"`
@@ -38,6 +39,8 @@ type Waiting struct {
 	Channel int64 `json:"channel"`
 	Flags   int64 `json:"flags"`
 	Size    int64 `json:"size"`
+	// Unchecked counts the process's other channels that the thread may be on too.
+	Unchecked int64 `json:"unchecked"`
 }
 
 // Notify is a completion event reaching ib_uverbs_comp_handler.
@@ -71,7 +74,7 @@ type Completion struct {
 	Skipped int64 `json:"skipped"`
 }
 
-// CQState is what a CQ held while a thread was overdue on its channel.
+// CQState is what a CQ held while a thread was overdue on its channel. Looks that find no change have no event.
 type CQState struct {
 	CQ  int64 `json:"cq"`
 	TID int64 `json:"tid"`
@@ -83,6 +86,9 @@ type CQState struct {
 	// These ages are from the last completion and event, and are 0 where none was seen.
 	CompletionAge int64 `json:"completion_age_ns"`
 	NotifyAge     int64 `json:"notify_age_ns"`
+	// PreviousAge is from the look before in this wait, or 0. Polled is 1 if completions were taken since.
+	PreviousAge int64 `json:"previous_age_ns"`
+	Polled      int64 `json:"polled"`
 }
 
 // OffCPU says why a thread whose event had been delivered did not run.

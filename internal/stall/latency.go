@@ -76,8 +76,8 @@ func (s *Summarizer) stageSet(key stageKey) *stageSet {
 	return set
 }
 
-func (s *Summarizer) stagesOf(channelID int64) *stageSet {
-	if c := s.channels.Get(channelID); c != nil {
+func (s *Summarizer) stagesOf(c *channel) *stageSet {
+	if c != nil {
 		if c.last.From != nil {
 			return c.last.From.stages
 		}

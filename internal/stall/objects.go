@@ -26,6 +26,8 @@ type channel struct {
 	cqs  []*CQ
 	last Delivery
 	open []*Stall
+	// reader is the thread that took the latest event.
+	reader int64
 }
 
 func (s *Summarizer) addObjectEvent(e *trace.Event) {

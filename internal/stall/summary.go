@@ -3,6 +3,7 @@
 package stall
 
 import (
+	"slices"
 	"time"
 
 	hdrhistogram "github.com/HdrHistogram/hdrhistogram-go"
@@ -138,12 +139,19 @@ type CQ struct {
 	channel        *channel
 	stages         *stageSet
 	lastCompletion int64
+	// sendsRunning counts the latest completions, back to the last that may have been a receive.
+	sendsRunning int64
 	// resumed is the first completion after the latest pause, which is what ends a stall.
 	resumed       Completion
 	lastNotify    int64
 	lastArm       int64
 	solicitedOnly bool
 	overran       bool
+}
+
+// TakesReceives reports whether any QP's receives complete into it.
+func (c *CQ) TakesReceives() bool {
+	return slices.ContainsFunc(c.QPs, func(qp *QP) bool { return qp.Recv == c })
 }
 
 // LastEvent is when the CQ last raised an event, or 0.

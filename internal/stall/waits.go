@@ -33,8 +33,10 @@ type Stall struct {
 	OffCPU     []OffCPU
 	Stack      []event.Frame
 	Unacked    *event.Unacked
+	// Unchecked counts the channels that it may have been on too.
+	Unchecked int64
 
-	channel *channel
+	channels []*channel
 }
 
 // AwaitedCQ is a CQ that a stalled thread was waiting on.
@@ -65,6 +67,9 @@ type Completion struct {
 type CQState struct {
 	event.CQState
 	Time int64
+	// OnlySends is true if no queued completion can be a receive. Reader is the thread that took the channel's last event, or 0.
+	OnlySends bool
+	Reader    int64
 }
 
 // OffCPU is a stretch in which a thread was kept from running.
@@ -83,6 +88,11 @@ func (s *Summarizer) addCompletion(time int64, e *event.Completion) {
 		cq.resumed = Completion{*e, time}
 	}
 	cq.lastCompletion = time
+	if cq.sendsRunning++; e.Opcode.IsReceive() || e.Status != event.StatusSuccess {
+		cq.sendsRunning = 0
+	} else if e.Skipped > 0 {
+		cq.sendsRunning = 1
+	}
 	if e.Status != event.StatusSuccess {
 		s.addFailedCompletion(time, cq, e)
 	}
@@ -101,21 +111,25 @@ func (s *Summarizer) addNotify(time int64, e *event.Notify) {
 	if c := cq.channel; c != nil {
 		c.last = Delivery{*e, time, cq}
 		for _, stall := range c.open {
-			stall.takeFirstDelivery()
+			stall.takeFirstDelivery(c)
 		}
 	}
 }
 
-func (w *Stall) takeFirstDelivery() {
-	if w.Delivery == nil && w.channel.last.Time >= w.Start && w.channel.last.From != nil {
-		first := w.channel.last
+func (w *Stall) takeFirstDelivery(c *channel) {
+	if w.Delivery == nil && c.last.Time >= w.Start && c.last.From != nil {
+		first := c.last
 		w.Delivery = &first
 	}
 }
 
 func (s *Summarizer) addWait(time int64, e *event.Wait) {
+	c := s.channels.Get(e.Channel)
 	if e.Verb.OnChannel() && e.Flags == 0 {
-		s.stagesOf(e.Channel).recordWait(e)
+		s.stagesOf(c).recordWait(e)
+		if c != nil {
+			c.reader = e.TID
+		}
 	}
 	// A wait that was announced as overdue is never shorter than the recorder's threshold.
 	// After a loss, a short one shows that the end of the thread's stall went missing.
@@ -133,7 +147,7 @@ func (s *Summarizer) addWait(time int64, e *event.Wait) {
 	if e.WakeAge > 0 {
 		w.Woken, w.Ran = time-e.WakeAge, time-e.RunAge
 	}
-	if c := w.channel; c != nil && e.NotifyAge > 0 && c.last.Time == time-e.NotifyAge && c.last.From != nil {
+	if c != nil && e.NotifyAge > 0 && c.last.Time == time-e.NotifyAge && c.last.From != nil {
 		// Another thread may have taken the first event; this is the one that woke ours.
 		ender := c.last
 		w.Delivery = &ender
@@ -144,29 +158,32 @@ func (s *Summarizer) addWait(time int64, e *event.Wait) {
 
 func (s *Summarizer) addWaiting(time int64, e *event.Waiting) {
 	w := s.openStall(s.thread(e.TID), time-e.Age, e.Verb, e.Channel)
-	w.Flags, w.Size, w.End = e.Flags, e.Size, time
+	w.Flags, w.Size, w.End, w.Unchecked = e.Flags, e.Size, time, e.Unchecked
 }
 
-// openStall finds the thread's stall that began at start, or begins it.
+// openStall finds the thread's stall that began at start, or begins it, and adds a channel to it.
 func (s *Summarizer) openStall(t *thread, start int64, verb event.Verb, channelID int64) *Stall {
-	if t.open != nil && t.open.Start == start {
-		return t.open
+	if t.open == nil || t.open.Start != start {
+		if t.last != nil && t.last.Start == start {
+			// The watchdog saw it overdue in the instant when it ended.
+			return &Stall{}
+		}
+		// An earlier stall whose end was lost cannot be given a duration.
+		s.discardOpen(t)
+		t.open = &Stall{Span: Span{start, start}, TID: t.tid, Verb: verb, Ongoing: true}
+		s.summary.Stalls = append(s.summary.Stalls, t.open)
 	}
-	if t.last != nil && t.last.Start == start {
-		// The watchdog saw it overdue in the instant when it ended.
-		return &Stall{}
-	}
-	// An earlier stall whose end was lost cannot be given a duration.
-	s.discardOpen(t)
-	w := &Stall{Span: Span{start, start}, TID: t.tid, Verb: verb, Ongoing: true}
 	if verb.OnChannel() {
-		w.channel = s.channel(channelID)
-		w.channel.open = append(w.channel.open, w)
-		w.takeFirstDelivery()
+		t.open.sleepOn(s.channel(channelID))
 	}
-	t.open = w
-	s.summary.Stalls = append(s.summary.Stalls, w)
-	return w
+	return t.open
+}
+
+func (w *Stall) sleepOn(c *channel) {
+	if !slices.Contains(c.open, w) {
+		w.channels, c.open = append(w.channels, c), append(c.open, w)
+		w.takeFirstDelivery(c)
+	}
 }
 
 func (s *Summarizer) closeStall(t *thread) {
@@ -174,9 +191,10 @@ func (s *Summarizer) closeStall(t *thread) {
 	if w == nil {
 		return
 	}
-	if w.channel != nil {
-		w.channel.open = slices.DeleteFunc(w.channel.open, func(other *Stall) bool { return other == w })
+	for _, c := range w.channels {
+		c.open = slices.DeleteFunc(c.open, func(other *Stall) bool { return other == w })
 	}
+	w.channels = nil
 	t.open, t.last, t.offCPU = nil, w, nil
 }
 
@@ -216,8 +234,12 @@ func (s *Summarizer) describe(t *thread, w *Stall) {
 			w.OffCPU = append(w.OffCPU, off)
 		}
 	}
-	if w.channel != nil && len(w.channel.cqs) > 0 {
-		w.awaits(w.channel.cqs)
+	var cqs []*CQ
+	for _, c := range w.channels {
+		cqs = append(cqs, c.cqs...)
+	}
+	if len(cqs) > 0 {
+		w.awaits(cqs)
 	}
 }
 
@@ -245,10 +267,7 @@ func (s *Summarizer) addEvidence(e *trace.Event) {
 		}
 		t.offCPU = append(t.offCPU, OffCPU{*off, Span{e.Time - off.Duration, e.Time}, e.Text})
 	case event.KindCQState:
-		state := event.As[event.CQState](e)
-		if w := s.thread(state.TID).open; w != nil && len(w.CQStates) < maxEvidence {
-			w.CQStates = append(w.CQStates, CQState{*state, e.Time})
-		}
+		s.addCQState(CQState{CQState: *event.As[event.CQState](e), Time: e.Time})
 	case event.KindStack:
 		if w := s.stallAt(event.As[event.Stack](e).TID, e.Time); w != nil {
 			w.Stack = s.parseStack(e.Text)
@@ -259,6 +278,24 @@ func (s *Summarizer) addEvidence(e *trace.Event) {
 			w.Unacked = &unacked
 		}
 	}
+}
+
+func (s *Summarizer) addCQState(state CQState) {
+	w := s.thread(state.TID).open
+	if w == nil {
+		return
+	}
+	if cq := s.cqs.Get(state.CQ); cq != nil && cq.channel != nil && state.Queued > 0 {
+		state.Reader = cq.channel.reader
+		state.OnlySends = state.Queued <= cq.sendsRunning || !cq.TakesReceives()
+	}
+	// The latest state of every CQ is kept, however many there are.
+	if len(w.CQStates) >= maxEvidence {
+		if i := slices.IndexFunc(w.CQStates, func(old CQState) bool { return old.CQ == state.CQ }); i >= 0 {
+			w.CQStates = slices.Delete(w.CQStates, i, i+1)
+		}
+	}
+	w.CQStates = append(w.CQStates, state)
 }
 
 // parseStack gives the stalls of one call site the same frames, which are most of a stall's size.

@@ -123,7 +123,7 @@ static inline void create_cq(struct endpoint *end, struct ibv_context *context)
 		return;
 	if (options.wait != WAIT_READ)
 		check(fcntl(end->channel->fd, F_SETFL, O_NONBLOCK), "fcntl");
-	if (options.wait == WAIT_EPOLL) {
+	if (options.wait == WAIT_EPOLL || options.wait == WAIT_NESTED) {
 		end->epoll = epoll_create1(0);
 		check(epoll_ctl(end->epoll, EPOLL_CTL_ADD, end->channel->fd, &readable), "epoll");
 	}

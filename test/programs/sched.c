@@ -186,20 +186,25 @@ static void write_in(const char *cgroup, const char *name, const char *text)
 	check(fclose(file), name);
 }
 
-/* Rises as a throttled period ends. */
-static long throttled_periods(const char *cgroup)
+static long number_in(const char *cgroup, const char *name, const char *wanted)
 {
-	FILE *file = open_in(cgroup, "cpu.stat", "r");
+	FILE *file = open_in(cgroup, name, "r");
 	char key[64];
 	long value;
 
 	while (fscanf(file, "%63s %ld", key, &value) == 2) {
-		if (!strcmp(key, "nr_throttled")) {
+		if (!strcmp(key, wanted)) {
 			fclose(file);
 			return value;
 		}
 	}
-	die("cpu.stat has no nr_throttled");
+	die("%s has no %s", name, wanted);
+}
+
+/* Rises as a throttled period ends. */
+static long throttled_periods(const char *cgroup)
+{
+	return number_in(cgroup, "cpu.stat", "nr_throttled");
 }
 
 /* Returns at the start of a period, with the whole quota to spend. */
@@ -256,6 +261,27 @@ static void server_of_throttled(int link)
 	close_endpoint(end);
 }
 
+static void freezing_server(int link)
+{
+	struct endpoint *end = start_server(link);
+	char cgroup[64], client[16];
+
+	snprintf(cgroup, sizeof(cgroup), CGROUP_ROOT "/frozen-%d", getpid());
+	snprintf(client, sizeof(client), "%d", first_process);
+	check(mkdir(cgroup, 0755), cgroup);
+	write_in(cgroup, "cgroup.procs", client);
+	await_waiter(link);
+	write_in(cgroup, "cgroup.freeze", "1");
+	while (!number_in(cgroup, "cgroup.events", "frozen"))
+		sleep_ms(1);
+	deliver(end);
+	sleep_ms(HOLD_MS);
+	write_in(cgroup, "cgroup.freeze", "0");
+	write_in(CGROUP_ROOT, "cgroup.procs", client);
+	check(rmdir(cgroup), cgroup);
+	close_endpoint(end);
+}
+
 static void prompt_client(int link)
 {
 	struct endpoint *end = start_client(link);
@@ -279,6 +305,7 @@ static const struct mode modes[] = {
 	{ "hog", "a SCHED_FIFO thread holds the client's CPU", held_client, hogging_server },
 	{ "quota", "a sibling spends the cgroup's cpu.max", throttled_client, server_of_throttled },
 	{ "stop", "the client is stopped while the message arrives", held_client, stopping_server },
+	{ "freeze", "its cgroup is frozen while the message arrives", held_client, freezing_server },
 	{ "late-peer", "the hog is gone before a late message", patient_client, late_server },
 	{ 0 },
 };

@@ -1,4 +1,4 @@
-/* Posting, the five ways of waiting, and request-reply rounds. */
+/* Posting, the six ways of waiting, and request-reply rounds. */
 #pragma once
 #include "endpoint.h"
 
@@ -100,14 +100,14 @@ static inline int drain(struct endpoint *end)
 /* False after a timeout or a signal. */
 static inline bool channel_ready(struct endpoint *end)
 {
-	struct pollfd channel = { .fd = end->channel->fd, .events = POLLIN };
+	struct pollfd channel = { options.wait == WAIT_NESTED ? end->epoll : end->channel->fd, POLLIN };
 	struct epoll_event event;
 	int ready;
 
 	if (options.wait == WAIT_EPOLL)
 		ready = epoll_wait(end->epoll, &event, 1, -1);
 	else
-		ready = poll(&channel, 1, options.wait == WAIT_POLL ? -1 : POLL_TIMEOUT_MS);
+		ready = poll(&channel, 1, options.wait == WAIT_POLL_TIMEOUT ? POLL_TIMEOUT_MS : -1);
 	expect(ready >= 0 || errno == EINTR, "waiting on the channel: %s", strerror(errno));
 	return ready > 0;
 }

@@ -73,6 +73,25 @@ static void slow_rtr(int link)
 	destroy_endpoint(end);
 }
 
+static void slow_ah(int link)
+{
+	struct endpoint *end = open_endpoint(link, default_settings);
+	struct ibv_ah_attr attr = { .is_global = true, .port_num = PORT, .grh.hop_limit = 1 };
+
+	end->remote = end->local;
+	aim_at_absent_host(end);
+	attr.grh.dgid = end->remote.gid;
+	attr.grh.sgid_index = ipv4_gid(device()).gid_index;
+	bool arp_was_on = set_arp(true);
+	int64_t start = now_ms();
+	int error = ibv_create_ah(end->pd, &attr) ? 0 : errno;
+	int64_t took = now_ms() - start;
+	set_arp(arp_was_on);
+	expect(error == ETIMEDOUT, "ibv_create_ah should have timed out, but gave: %s", strerror(error));
+	expect_stall(took);
+	destroy_endpoint(end);
+}
+
 static struct endpoint *collect_unacked_events(int link)
 {
 	refuse_busy_polling();
@@ -120,6 +139,7 @@ static const struct mode modes[] = {
 	{ "healthy", "a small registration, RTR and teardown", quick_verbs, healthy_server },
 	{ "slow-reg", "a large registration of untouched memory", slow_registration },
 	{ "slow-rtr", "RTR towards a neighbour that answers no ARP", slow_rtr },
+	{ "slow-ah", "an address handle for such a neighbour", slow_ah },
 	{ "unacked", "ibv_destroy_cq with events not acknowledged", unacked, healthy_server },
 	{ "batched-ack", "all events acknowledged at once, late", batched_ack, healthy_server },
 	{ 0 },

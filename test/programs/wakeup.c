@@ -152,6 +152,66 @@ static void late_peer(int link)
 	expect_stall(wait_correctly(link, SEND_LATE));
 }
 
+static void sender_of_second(int link)
+{
+	connect_endpoint(link, default_settings);
+	sender(link);
+}
+
+/* The endpoint's epoll instance also watches an older channel, which is armed and idle. */
+static struct endpoint *connect_second(int link)
+{
+	expect(options.wait == WAIT_EPOLL || options.wait == WAIT_NESTED, "this needs --wait epoll or nested");
+	struct endpoint *idle = connect_endpoint(link, default_settings), *end = connect_unarmed(link);
+	struct epoll_event readable = { .events = EPOLLIN };
+
+	check(epoll_ctl(end->epoll, EPOLL_CTL_ADD, idle->channel->fd, &readable), "epoll");
+	return end;
+}
+
+static void second_unarmed(int link)
+{
+	struct endpoint *end = connect_second(link);
+
+	order_for_next_sleep(end, SEND_WHEN_ASLEEP);
+	sleep_past_completion(end);
+}
+
+static void second_late(int link)
+{
+	struct endpoint *end = connect_second(link);
+	int64_t start = now_ms();
+
+	arm(end, false);
+	order_for_next_sleep(end, SEND_LATE);
+	sleep_for_event(end);
+	expect_stall(now_ms() - start);
+	shutdown(link, SHUT_WR);
+	outlive_peer(link);
+}
+
+static void *sleep_until_armed(void *end)
+{
+	sleep_for_event(end);
+	return NULL;
+}
+
+/* The CQ is never empty, and always served: each poll leaves the newest completion behind. */
+static void polled_meanwhile(int link)
+{
+	struct endpoint *end = connect_unarmed(link);
+
+	let_message_land(end);
+	pthread_t sleeper = start_thread(sleep_until_armed, end);
+	for (int64_t until = now_ms() + LATE_MS; now_ms() < until; sleep_ms(1)) {
+		let_message_land(end);
+		expect(poll_one(end), "a message is missing");
+	}
+	arm(end, false);
+	let_message_land(end);
+	check(pthread_join(sleeper, NULL), "pthread_join");
+}
+
 static const struct mode modes[] = {
 	{ "healthy", "poll, arm, poll, sleep", healthy, sender },
 	{ "late-peer", "the same, and the sender is 655 ms late", late_peer, sender },
@@ -160,6 +220,9 @@ static const struct mode modes[] = {
 	{ "armed-late", "armed after the completion, with no second poll", armed_late, sender },
 	{ "solicited-only", "armed for solicited messages alone", solicited_only, sender },
 	{ "partial-drain", "one of two completions polled after an event", partial_drain, sender },
+	{ "second-unarmed", "of two channels in one epoll set, the second is not armed", second_unarmed, sender_of_second },
+	{ "second-late", "both are armed, and the second's sender is late", second_late, sender_of_second },
+	{ "polled-meanwhile", "one thread sleeps while another polls the unarmed CQ", polled_meanwhile, sender },
 	{ 0 },
 };
 

@@ -90,8 +90,9 @@ type ProbesCqStateRecord struct {
 	Completed   uint64
 	Notified    uint64
 	Queued      uint32
-	Armed       uint16
-	Undelivered uint16
+	Consumer    uint32
+	Armed       uint32
+	Undelivered uint32
 }
 
 type ProbesDestroyRecord struct {
@@ -358,6 +359,7 @@ const (
 	ProbesProgFentryCmResolveRoute     = "fentry_cm_resolve_route"
 	ProbesProgFentryCompletionEvent    = "fentry_completion_event"
 	ProbesProgFentryCqAsyncEvent       = "fentry_cq_async_event"
+	ProbesProgFentryCreateAh           = "fentry_create_ah"
 	ProbesProgFentryCreateCq           = "fentry_create_cq"
 	ProbesProgFentryCreateQp           = "fentry_create_qp"
 	ProbesProgFentryDeregMr            = "fentry_dereg_mr"
@@ -398,6 +400,7 @@ const (
 	ProbesProgKprobeCmResolveRoute     = "kprobe_cm_resolve_route"
 	ProbesProgKprobeCompletionEvent    = "kprobe_completion_event"
 	ProbesProgKprobeCqAsyncEvent       = "kprobe_cq_async_event"
+	ProbesProgKprobeCreateAh           = "kprobe_create_ah"
 	ProbesProgKprobeCreateCq           = "kprobe_create_cq"
 	ProbesProgKprobeCreateQp           = "kprobe_create_qp"
 	ProbesProgKprobeDeregMr            = "kprobe_dereg_mr"
@@ -524,6 +527,7 @@ type ProbesProgramSpecs struct {
 	FentryCmResolveRoute     *ebpf.ProgramSpec `ebpf:"fentry_cm_resolve_route"`
 	FentryCompletionEvent    *ebpf.ProgramSpec `ebpf:"fentry_completion_event"`
 	FentryCqAsyncEvent       *ebpf.ProgramSpec `ebpf:"fentry_cq_async_event"`
+	FentryCreateAh           *ebpf.ProgramSpec `ebpf:"fentry_create_ah"`
 	FentryCreateCq           *ebpf.ProgramSpec `ebpf:"fentry_create_cq"`
 	FentryCreateQp           *ebpf.ProgramSpec `ebpf:"fentry_create_qp"`
 	FentryDeregMr            *ebpf.ProgramSpec `ebpf:"fentry_dereg_mr"`
@@ -564,6 +568,7 @@ type ProbesProgramSpecs struct {
 	KprobeCmResolveRoute     *ebpf.ProgramSpec `ebpf:"kprobe_cm_resolve_route"`
 	KprobeCompletionEvent    *ebpf.ProgramSpec `ebpf:"kprobe_completion_event"`
 	KprobeCqAsyncEvent       *ebpf.ProgramSpec `ebpf:"kprobe_cq_async_event"`
+	KprobeCreateAh           *ebpf.ProgramSpec `ebpf:"kprobe_create_ah"`
 	KprobeCreateCq           *ebpf.ProgramSpec `ebpf:"kprobe_create_cq"`
 	KprobeCreateQp           *ebpf.ProgramSpec `ebpf:"kprobe_create_qp"`
 	KprobeDeregMr            *ebpf.ProgramSpec `ebpf:"kprobe_dereg_mr"`
@@ -746,6 +751,7 @@ type ProbesPrograms struct {
 	FentryCmResolveRoute     *ebpf.Program `ebpf:"fentry_cm_resolve_route"`
 	FentryCompletionEvent    *ebpf.Program `ebpf:"fentry_completion_event"`
 	FentryCqAsyncEvent       *ebpf.Program `ebpf:"fentry_cq_async_event"`
+	FentryCreateAh           *ebpf.Program `ebpf:"fentry_create_ah"`
 	FentryCreateCq           *ebpf.Program `ebpf:"fentry_create_cq"`
 	FentryCreateQp           *ebpf.Program `ebpf:"fentry_create_qp"`
 	FentryDeregMr            *ebpf.Program `ebpf:"fentry_dereg_mr"`
@@ -786,6 +792,7 @@ type ProbesPrograms struct {
 	KprobeCmResolveRoute     *ebpf.Program `ebpf:"kprobe_cm_resolve_route"`
 	KprobeCompletionEvent    *ebpf.Program `ebpf:"kprobe_completion_event"`
 	KprobeCqAsyncEvent       *ebpf.Program `ebpf:"kprobe_cq_async_event"`
+	KprobeCreateAh           *ebpf.Program `ebpf:"kprobe_create_ah"`
 	KprobeCreateCq           *ebpf.Program `ebpf:"kprobe_create_cq"`
 	KprobeCreateQp           *ebpf.Program `ebpf:"kprobe_create_qp"`
 	KprobeDeregMr            *ebpf.Program `ebpf:"kprobe_dereg_mr"`
@@ -847,6 +854,7 @@ func (p *ProbesPrograms) Close() error {
 		p.FentryCmResolveRoute,
 		p.FentryCompletionEvent,
 		p.FentryCqAsyncEvent,
+		p.FentryCreateAh,
 		p.FentryCreateCq,
 		p.FentryCreateQp,
 		p.FentryDeregMr,
@@ -887,6 +895,7 @@ func (p *ProbesPrograms) Close() error {
 		p.KprobeCmResolveRoute,
 		p.KprobeCompletionEvent,
 		p.KprobeCqAsyncEvent,
+		p.KprobeCreateAh,
 		p.KprobeCreateCq,
 		p.KprobeCreateQp,
 		p.KprobeDeregMr,

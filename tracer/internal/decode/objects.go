@@ -23,15 +23,16 @@ type Thread struct {
 
 // Overdue is a wait that has passed the threshold.
 type Overdue struct {
-	Start   int64
-	Verb    event.Verb
-	Channel *Channel
+	// Waiting is its first event, without the age.
+	event.Waiting
+	Start    int64
+	Channels []*Channel
 	// SP and PC are where the thread left user space.
 	SP, PC uint64
 	// NextLook is for whoever inspects it.
 	NextLook int64
 
-	reported map[*CQ]cqCondition
+	looks map[*CQ]*cqLook
 }
 
 // Channel is a completion channel.

@@ -3,6 +3,7 @@
 package decode
 
 import (
+	"cmp"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -39,18 +40,34 @@ func (d *Decoder) wait(r *bpfobj.ProbesWaitRecord) {
 
 func (d *Decoder) waiting(record *bpfobj.ProbesWaitingRecord) {
 	r := &record.Wait
-	overdue := &Overdue{Start: int64(r.Start), Verb: event.Verb(r.Verb), SP: record.Sp, PC: record.Pc, reported: map[*CQ]cqCondition{}}
-	body := event.Waiting{
-		TID: int64(r.Header.Tid), Verb: overdue.Verb, Age: age(&r.Header, r.Start), Flags: int64(r.Flags), Size: int64(r.Size),
+	overdue := &Overdue{
+		Waiting: event.Waiting{TID: int64(r.Header.Tid), Verb: event.Verb(r.Verb), Flags: int64(r.Flags), Size: int64(r.Size)},
+		Start:   int64(r.Start), SP: record.Sp, PC: record.Pc, looks: map[*CQ]*cqLook{},
 	}
+	thread := d.Threads[overdue.TID]
 	if r.Channel != 0 {
-		overdue.Channel = d.channel(r.Channel)
-		body.Channel = overdue.Channel.number
+		channel := d.channel(r.Channel)
+		overdue.Channels, overdue.Channel = []*Channel{channel}, channel.number
+		if thread != nil && overdue.Verb != event.VerbGetCQEvent {
+			overdue.Unchecked = max(int64(len(d.channelsOf[thread.PID])-1), 0)
+		}
 	}
+	body := overdue.Waiting
+	body.Age = age(&r.Header, r.Start)
 	put(d, &r.Header, body)
-	if thread := d.Threads[body.TID]; thread != nil {
+	if thread != nil {
 		thread.Overdue = overdue
 		d.listener.Overdue(thread)
+	}
+}
+
+// SetChannels says which channels an overdue thread was found on at a time, once all have been checked.
+func (d *Decoder) SetChannels(wait *Overdue, channels []*Channel, time int64) {
+	wait.Channels, wait.Unchecked = channels, 0
+	for _, channel := range channels {
+		body := wait.Waiting
+		body.Age, body.Channel = time-wait.Start, channel.number
+		*d.slots.Next() = event.New(time, body)
 	}
 }
 
@@ -97,8 +114,17 @@ func (d *Decoder) completion(r *bpfobj.ProbesCompletionRecord) {
 
 // cqCondition is the part of a CQ's state whose change is worth an event.
 type cqCondition struct {
-	occupied, undelivered bool
-	armed                 event.Arming
+	occupied, undelivered, polled bool
+	armed                         event.Arming
+}
+
+// cqLook is the latest look at a CQ during one wait.
+type cqLook struct {
+	time     uint64
+	consumer uint32
+	occupied bool
+	// reported is nil until a look has had an event.
+	reported *cqCondition
 }
 
 func (d *Decoder) cqState(r *bpfobj.ProbesCqStateRecord) {
@@ -107,19 +133,25 @@ func (d *Decoder) cqState(r *bpfobj.ProbesCqStateRecord) {
 	if cq == nil || thread == nil || thread.Overdue == nil {
 		return
 	}
-	// So fresh an entry is most likely about to be polled.
-	if r.Completed != 0 && int64(header.Time-r.Completed) < int64(time.Millisecond) {
+	before := cmp.Or(thread.Overdue.looks[cq], &cqLook{consumer: r.Consumer})
+	look := &cqLook{header.Time, r.Consumer, r.Queued > 0, before.reported}
+	thread.Overdue.looks[cq] = look
+	condition := cqCondition{look.occupied, r.Undelivered != 0, r.Consumer != before.consumer, event.Arming(r.Armed)}
+	// So fresh an entry is most likely about to be polled. The next look will tell.
+	fresh := !before.occupied && r.Completed != 0 && int64(header.Time-r.Completed) < int64(time.Millisecond)
+	unchanged := look.reported != nil && *look.reported == condition && (!condition.polled || !condition.occupied)
+	if fresh || unchanged {
 		return
 	}
-	condition := cqCondition{r.Queued > 0, r.Undelivered != 0, event.Arming(r.Armed)}
-	if last, ok := thread.Overdue.reported[cq]; ok && last == condition {
-		return
-	}
-	thread.Overdue.reported[cq] = condition
-	put(d, header, event.CQState{
+	look.reported = &condition
+	state := event.CQState{
 		CQ: cq.number, TID: thread.TID, Queued: int64(r.Queued), Armed: condition.armed, Undelivered: int64(r.Undelivered),
-		CompletionAge: age(header, r.Completed), NotifyAge: age(header, r.Notified),
-	})
+		CompletionAge: age(header, r.Completed), NotifyAge: age(header, r.Notified), PreviousAge: age(header, before.time),
+	}
+	if condition.polled {
+		state.Polled = 1
+	}
+	put(d, header, state)
 }
 
 func (d *Decoder) offCPU(r *bpfobj.ProbesOffCpuRecord) {

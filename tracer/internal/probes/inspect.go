@@ -90,7 +90,7 @@ func (s *Set) InspectThread(tid int64) (bpfobj.ProbesThreadStatus, error) {
 	return bpfobj.ProbesThreadStatus(status), err
 }
 
-// MatchChannel reports whether a thread is asleep on a channel. If it is, its wait has been begun.
+// MatchChannel reports whether a thread is asleep on a channel. If it is, it now has a wait.
 func (s *Set) MatchChannel(tid int64, channel uint64) (bool, error) {
 	matched, err := s.run(bpfobj.ProbesProgMatchChannel, uint64(tid), channel)
 	return matched != 0, err

@@ -82,6 +82,8 @@ var table = []probe{
 	{event.SeesVerbs, uverbs, entry, "ib_uverbs_handler_UVERBS_METHOD_CQ_CREATE", "create_cq", afterExit},
 	{event.SeesVerbs, uverbs, exit, "ib_uverbs_handler_UVERBS_METHOD_QP_CREATE", "verb_of_1_done", 0},
 	{event.SeesVerbs, uverbs, entry, "ib_uverbs_handler_UVERBS_METHOD_QP_CREATE", "create_qp", afterExit},
+	{event.SeesVerbs, uverbs, exit, "ib_uverbs_create_ah", "verb_of_1_done", 0},
+	{event.SeesVerbs, uverbs, entry, "ib_uverbs_create_ah", "create_ah", afterExit},
 
 	{event.SeesConnections, ucm, rawTracepoint, "cm_id_destroy", "cm_destroy", 0},
 	{event.SeesConnections, ucm, rawTracepoint, "ib_mad_recv_done_handler", "cm_message_arrived", 0},
