@@ -145,12 +145,16 @@ func hadEvent(end merge.End, step *stall.CounterStep) bool {
 	return cq != nil && step.Touches(instantSpan(cq.LastEvent()))
 }
 
-// closedAt is when the program put a QP into the error state or destroyed it, or 0.
+// closedAt is when the program put a QP into the error state, reset it or destroyed it, or 0.
 func closedAt(qp *stall.QP) int64 {
-	if n := len(qp.States); n > 0 && qp.States[n-1].State == event.StateError {
-		return qp.States[n-1].Time
+	closed := qp.Destroyed
+	for _, change := range slices.Backward(qp.States) {
+		if change.State != event.StateError && change.State != event.StateReset {
+			break
+		}
+		closed = change.Time
 	}
-	return qp.Destroyed
+	return closed
 }
 
 // countedFailureFinding starts the finding of a failure that a step showed.

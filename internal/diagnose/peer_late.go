@@ -119,7 +119,7 @@ func (a *analysis) notePeerSilence(w *wait, f *Finding, peer merge.End) {
 			w.thread(), w.PID, w.call(), a.nameEnd(peer), describeDeparture(peer))
 		f.Confidence = Confirmed
 		f.Advice = "Watch the connection by other means: rdma_cm's disconnect event, the set-up socket, or a periodic send, which does fail."
-		f.addStep(peer.Host, gone, peer.QP.Comm, fmt.Sprintf("QP %d is destroyed", peer.QP.QPN))
+		f.addStep(peer.Host, gone, peer.QP.Comm, tellDeparture(peer.QP))
 		return
 	}
 	sent, seen := lateSend(peer.QP, span, slack)

@@ -101,7 +101,7 @@ func (a *analysis) examinePeer(f *Finding, sender merge.End, span stall.Span) bo
 	switch {
 	case peer.Destroyed != 0 && peer.Destroyed <= middle:
 		f.Culprit = target.Host
-		f.addStep(target.Host, peer.Destroyed, peer.Comm, fmt.Sprintf("QP %d is destroyed", peer.QPN))
+		f.addStep(target.Host, peer.Destroyed, peer.Comm, tellDeparture(peer))
 		return conclude("Find why the peer went away, and have it disconnect in order so that this end hears of it.",
 			"The peer was gone: %s %s.", name, describeDeparture(target))
 	case known && state < event.StateRTR:
@@ -173,12 +173,21 @@ func stateAt(qp *stall.QP, at int64) (state event.QPState, known bool) {
 	return state, known
 }
 
+func tellDeparture(qp *stall.QP) string {
+	if qp.Reset {
+		return fmt.Sprintf("QP %d is reset", qp.QPN)
+	}
+	return fmt.Sprintf("QP %d is destroyed", qp.QPN)
+}
+
 // describeDeparture says how a destroyed QP came to go.
 func describeDeparture(end merge.End) string {
 	// The kernel destroys a dead process's objects just after its exit.
 	const cleanUp = int64(time.Second)
 	process := end.Host.Processes[end.QP.PID]
 	switch {
+	case end.QP.Reset:
+		return "had reset its QP"
 	case process == nil || process.Exited == 0 || process.Exited > end.QP.Destroyed || end.QP.Destroyed-process.Exited > cleanUp:
 		return "had destroyed its QP"
 	case process.Signal != 0:

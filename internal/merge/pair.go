@@ -1,7 +1,9 @@
 package merge
 
 import (
+	"cmp"
 	"math"
+	"slices"
 
 	"github.com/rdmatrace/rdmatrace/internal/event"
 	"github.com/rdmatrace/rdmatrace/internal/stall"
@@ -198,10 +200,14 @@ func comparePSNs(a, b *stall.QP) verdict {
 
 // life is the time for which the QP was recorded, on its host's clock.
 func (e *endpoint) life() (start, end int64) {
-	if e.QP.Destroyed == 0 {
-		return e.QP.Created, e.Host.End
+	start = e.QP.Created
+	if e.QP.Reused {
+		// It may idle in INIT for long, while its peer's earlier life goes on.
+		if i := slices.IndexFunc(e.QP.States, func(c stall.StateChange) bool { return c.State == event.StateRTR }); i >= 0 {
+			start = e.QP.States[i].Time
+		}
 	}
-	return e.QP.Created, e.QP.Destroyed
+	return start, cmp.Or(e.QP.Destroyed, e.Host.End)
 }
 
 // overlap is how long both QPs were recorded, on the job's clock. It is negative for a gap.

@@ -26,6 +26,10 @@ func (s *Summarizer) addFailedCompletion(time int64, cq *CQ, e *event.Completion
 		return
 	}
 	completion := *e
+	if qp.Reused && !qp.succeeded() {
+		// The recorder counts the successes of earlier lives too.
+		completion.Earlier = 0
+	}
 	switch {
 	case e.Status == event.StatusFlushed:
 		if state := qp.Attr.State; state == event.StateRTR || state == event.StateRTS {

@@ -33,6 +33,7 @@ func (s *Summarizer) Forget(time int64) {
 		qp.Refusals = slices.DeleteFunc(qp.Refusals, func(r *Refusal) bool { return r.End < time })
 		qp.Duplicates = slices.DeleteFunc(qp.Duplicates, earlier)
 		qp.Gaps = slices.DeleteFunc(qp.Gaps, earlier)
+		qp.Sent, qp.Received = forgetBursts(qp.Sent, time), forgetBursts(qp.Received, time)
 		qp.Resumed = slices.DeleteFunc(qp.Resumed, earlier)
 		for _, posts := range []*Posts{&qp.SendPosts, &qp.RecvPosts, &qp.Messages} {
 			posts.kept = slices.DeleteFunc(posts.kept, func(p Post) bool { return p.Time < time })

@@ -8,7 +8,7 @@ import (
 	"github.com/rdmatrace/rdmatrace/trace"
 )
 
-// maxStates is enough for RESET, INIT, RTR, RTS and ERR, with room for a second connection.
+// maxStates is enough for RESET, INIT, RTR, RTS and ERR, with room for changes that were taken back.
 const maxStates = 12
 
 type qpKey struct{ device, qpn int64 }
@@ -156,6 +156,9 @@ func (s *Summarizer) destroyQP(time int64, key qpKey) {
 func (s *Summarizer) addQPAttr(time int64, e *event.QPAttr, gid string) {
 	qp := s.qps[qpKey{e.Device, e.QPN}]
 	if qp == nil {
+		return
+	}
+	if qp = s.lifeFor(time, qp, e); qp == nil {
 		return
 	}
 	mask := e.Mask

@@ -77,7 +77,7 @@ type Latency struct {
 	Max int64
 }
 
-// QP is one life of a queue pair.
+// QP is one life of a queue pair: until it is destroyed, or reset and used again.
 type QP struct {
 	event.QP
 	DeviceName string
@@ -110,6 +110,8 @@ type QP struct {
 	// CountedSince is when it got counters of its own, or 0.
 	CountedSince int64
 	Sharing
+	Work
+	reuse
 
 	markLevel uint
 }
@@ -134,7 +136,8 @@ type CQ struct {
 	// Created is when it was first seen.
 	Created int64
 	// QPs are those that complete into it.
-	QPs []*QP
+	QPs    []*QP
+	lastQP *QP
 
 	channel        *channel
 	stages         *stageSet
