@@ -96,9 +96,13 @@ func (a *analysis) blameRNRExceeded(f *Finding, end merge.End, failure *stall.Fa
 		f.Culprit = peer.Host
 	}
 	if episode := failure.Episode; episode != nil && episode.RNR {
-		f.addEvidence("It received %s, each asking for a wait of %s.", units.Count(episode.NAKs, "RNR NAK"), units.Timer(episode.Backoff))
-		a.noteReceiver(f, end.Host, episode)
+		a.noteRNRs(f, end, episode)
 	}
+}
+
+func (a *analysis) noteRNRs(f *Finding, end merge.End, episode *stall.Episode) {
+	f.addEvidence("It received %s, each asking for a wait of %s.", units.Count(episode.NAKs, "RNR NAK"), units.Timer(episode.Backoff))
+	a.noteReceiver(f, end.Host, episode)
 }
 
 // statusAdvice says what usually lies behind a failed work request.

@@ -30,6 +30,26 @@ func TestRetryExceeded(t *testing.T) {
 	})
 }
 
+func TestRetriesThatRunOutDuringAnRNRWait(t *testing.T) {
+	const (
+		nak     = "100ms transport step=rnr-nak-received psn=1000 backoff_ns=655360us"
+		resends = "756ms transport step=resent psn=1000"
+		want    = "client retry-exceeded confirmed"
+	)
+	counted := client.Without("rxe").Does("1ms qp_attr timeout=17 retry_cnt=1", sleeps(300, 1980),
+		steps(2000, "retry_exceeded_err"), "2010ms qp_attr observed=1 state=ERR")
+	checkRules(t, []ruleCase{
+		{"the last answer was a NAK", ends{client.Does(nak, "637ms completion status=12"), server.Does(refuses)}, want,
+			"server (pid 20 on host2, QP 18) had no receive|1 RNR NAK|12 and not 13|Post the receive|!dropped|!ACK timeouts"},
+		{"the peer died after its NAK", ends{client.Does(nak, resends, "1300ms completion status=12"), server.Does(refuses, "700ms qp_destroy")}, want,
+			"its last resend had no answer|The peer was gone|!had no receive"},
+		{"a NAK that was got over", ends{client.Does(nak, resends, "757ms transport step=recovered psn=1000", "2s completion status=12")},
+			"client rnr-retry confirmed; " + want, "no acknowledgement came|!12 and not 13"},
+		{"by counters", ends{counted.Does(steps(1500, "rcvd_rnr_err"))}, "client retry-exceeded likely", "had no receive"},
+		{"by counters that others move too", ends{counted.Does(crowdedPort, steps(1500, "rcvd_rnr_err"))}, "client retry-exceeded likely", "!had no receive"},
+	})
+}
+
 func TestOtherFailures(t *testing.T) {
 	checkRules(t, []ruleCase{
 		{"RNR retries", ends{client.Does(`

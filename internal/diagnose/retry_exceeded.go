@@ -1,10 +1,12 @@
 package diagnose
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
 
+	"github.com/rdmatrace/rdmatrace/internal/counters"
 	"github.com/rdmatrace/rdmatrace/internal/event"
 	"github.com/rdmatrace/rdmatrace/internal/merge"
 	"github.com/rdmatrace/rdmatrace/internal/stall"
@@ -21,6 +23,9 @@ const (
 func (a *analysis) blameRetryExceeded(f *Finding, end merge.End, failure *stall.Failure) {
 	qp := end.QP
 	f.Cause = RetryExceeded
+	if a.blameRefusedToTheEnd(f, end, failure) {
+		return
+	}
 	f.Summary = fmt.Sprintf("%s sent on %s to %s, and no acknowledgement came before its retries ran out.",
 		a.nameOwner(end), nameQP(qp), nameDestination(qp))
 	switch worked, known := everWorked(failure); {
@@ -42,12 +47,55 @@ func (a *analysis) blameRetryExceeded(f *Finding, end merge.End, failure *stall.
 	span := stall.Span{Start: end.Host.Clock.FromJob(f.Start), End: failure.Time}
 	if episode := failure.Episode; episode != nil {
 		span.Start = episode.Start
-		f.addEvidence("It resent%s after %s.", namePSN(episode.PSN), units.Count(episode.Timeouts, "ACK timeout"))
+		if episode.RNR {
+			f.addEvidence("It received %s, and then its last resend had no answer.", units.Count(episode.NAKs, "RNR NAK"))
+			span.Start = episode.Steps[len(episode.Steps)-1].Time
+		} else {
+			f.addEvidence("It resent%s after %s.", namePSN(episode.PSN), units.Count(episode.Timeouts, "ACK timeout"))
+		}
 		if episode.SeqNAKs > 0 {
 			f.addEvidence("The peer answered with a sequence NAK: it is there, and expects another PSN.")
 		}
 	}
 	a.examinePeer(f, end, span)
+}
+
+// blameRefusedToTheEnd takes retries that ran out during an RNR back-off: the peer was answering all along.
+func (a *analysis) blameRefusedToTheEnd(f *Finding, end merge.End, failure *stall.Failure) bool {
+	if episode := failure.Episode; episode != nil && episode.Steps[len(episode.Steps)-1].Step == event.StepRNRReceived {
+		a.noteRNRs(f, end, episode)
+	} else if step := a.lastCountedRNR(end, failure.Time); step != nil {
+		f.addEvidence("%s rose within one RNR timer of the failure.", step.Name)
+		for _, part := range stepsOf(end, stall.Span{Start: min(end.Host.Clock.FromJob(f.Start), step.Start), End: failure.Time}, counters.RNRReceived) {
+			a.reported[part] += f.Duration + 1
+		}
+	} else {
+		return false
+	}
+	f.Summary = a.describeRNR(end) + " Its retries ran out while it waited to resend, and the QP is now in the error state."
+	peer, _ := a.job.Peer(end.QP)
+	f.Culprit, f.Advice = peer.Host, adviseOnRNR(peer.QP, a.rnrTimerFor(end.QP, counters.RNRReceived))
+	if timerStrays(end) {
+		f.addEvidence("Soft-RoCE's ACK timer runs on during an RNR wait and uses up retry_cnt, so the status is 12 and not 13.")
+	}
+	return true
+}
+
+// lastCountedRNR finds the RNR NAK whose back-off a QP of Soft-RoCE was in at a time, where no other connection can have got it.
+func (a *analysis) lastCountedRNR(end merge.End, at int64) *stall.CounterStep {
+	if !isCounted(end) || !timerStrays(end) {
+		return nil
+	}
+	timer := cmp.Or(a.rnrTimerFor(end.QP, counters.RNRReceived), event.RNRTimer(0))
+	backOff := stall.Span{Start: at - int64(timer)*9/8 - end.Host.Meta.CounterPeriod, End: at}
+	for _, step := range stepsOf(end, backOff, counters.RNRReceived) {
+		// The peer is known by its number, since a QP that is older than the recording has no address to pair it by.
+		stranger := func(qp *stall.QP) bool { return qp != end.QP && qp.QPN != end.QP.Attr.DestQPN }
+		if step.Start >= birth(end.QP) && step.OtherQPs == 0 && !slices.ContainsFunc(qpsBehind(end.Host, end.Host.PortOf(end.QP), step), stranger) {
+			return step
+		}
+	}
+	return nil
 }
 
 func everWorked(failure *stall.Failure) (worked, known bool) {
