@@ -13,17 +13,33 @@ import (
 
 // seesCallsSince reports whether --calls saw every post and arming of the process, from a time to the wait's end.
 func (w *wait) seesCallsSince(since int64) bool {
+	return sawCalls(w.host, w.PID, stall.Span{Start: since, End: w.End})
+}
+
+func sawCalls(host *merge.Host, pid int64, span stall.Span) bool {
 	seen := false
-	for _, note := range w.host.Notes {
+	for _, note := range host.Notes {
 		switch {
-		case note.PID != 0 && note.PID != w.PID || note.Time > w.End:
+		case note.PID != 0 && note.PID != pid || note.Time > span.End:
 		case note.Topic == event.TopicCallsSeen:
-			seen = seen || note.Time <= since
+			seen = seen || note.Time <= span.Start
 		case note.Topic == event.TopicCallsUnseen:
 			seen = false
 		}
 	}
-	return seen && w.host.LossDuring(stall.Span{Start: since, End: w.host.End}) == nil
+	return seen && host.LossDuring(stall.Span{Start: span.Start, End: host.End}) == nil
+}
+
+// sentNothing reports whether --calls shows that a QP had no send posted in its life, up to a time.
+// Its receives must have been seen, or else the program may be ringing mlx5's doorbells itself.
+func sentNothing(end merge.End, until int64) bool {
+	host, qp := end.Host, end.QP
+	if _, posted := qp.SendPosts.Before(until); posted || qp.Existing != 0 || host.KeptStallsOnly() {
+		return false
+	}
+	process := host.Processes[qp.PID]
+	usesVerbs := wasPostedTo(qp) || qp.SRQ != 0 && process != nil && process.SRQPosts.Seen()
+	return usesVerbs && sawCalls(host, qp.PID, stall.Span{Start: qp.Created, End: until})
 }
 
 // unarmedSleep is what --calls can show where the CQ's contents are hidden: a hang that no event can end.

@@ -55,8 +55,8 @@ func (a *analysis) countedWait(w *wait, cause Cause) explanation {
 	if !w.nearSteps() {
 		return best
 	}
-	qps := filter(w.countedQPs(w.counted), w.coexists)
-	for _, qp := range qps {
+	var fitting []*stall.QP
+	for _, qp := range filter(w.countedQPs(w.counted), w.coexists) {
 		end := merge.End{Host: w.host, QP: qp}
 		found := a.countedTimeouts(end, w)
 		if cause == RNRRetry {
@@ -66,15 +66,18 @@ func (a *analysis) countedWait(w *wait, cause Cause) explanation {
 		for _, retry := range found {
 			spans = append(spans, retry.costs)
 		}
-		if share := coverOf(w.Span, spans); share > best.share && !a.isReceiverOf(w, qp) {
+		share := coverOf(w.Span, spans)
+		if share > 0 {
+			fitting = append(fitting, qp)
+		}
+		if share > best.share && !a.isReceiverOf(w, qp) {
 			best.share = share
 			best.write = func(f *Finding) {
 				a.blameSteps(f, end, found)
 				a.notePosts(f, end, w.Span)
 				a.noteDirection(f, end)
-				if len(qps) > 1 && f.Confidence == Likely {
-					f.QP = nil
-					f.addEvidence("Any of the %d QPs that the thread was waiting on may be the one.", len(qps))
+				if f.Confidence == Likely {
+					a.noteOtherSuspects(f, end, fitting, found[0].step)
 				}
 				w.noteWakeup(f)
 			}
@@ -85,6 +88,17 @@ func (a *analysis) countedWait(w *wait, cause Cause) explanation {
 
 // stepsOf lists the steps of one meaning that touch a span, and that could be the QP's.
 func stepsOf(end merge.End, span stall.Span, meanings ...counters.Meaning) []*stall.CounterStep {
+	return filter(stepsAround(end, span, meanings...), func(step *stall.CounterStep) bool { return wasActiveFor(end, step) })
+}
+
+// wasActiveFor is false if a QP did not exist when a counter stepped, or had sent nothing for a sender's counter to count.
+func wasActiveFor(end merge.End, step *stall.CounterStep) bool {
+	bySender := slices.Contains(senderRetries, step.Meaning) || step.Meaning == counters.RetryExceeded || step.Meaning == counters.RNRExceeded
+	return end.QP.AliveDuring(step.Span) && (step.QPN != 0 || !bySender || !sentNothing(end, step.End))
+}
+
+// stepsAround is stepsOf, whatever the QP was doing at the time.
+func stepsAround(end merge.End, span stall.Span, meanings ...counters.Meaning) []*stall.CounterStep {
 	port := end.Host.PortOf(end.QP)
 	if port == nil {
 		return nil
@@ -210,7 +224,7 @@ func (a *analysis) isOtherRetry(end merge.End, step *stall.CounterStep) bool {
 	for _, gap := range stepsOf(end, instantSpan(step.End-1), counters.GapReported) {
 		gaps += gap.Delta
 	}
-	return gaps >= step.Delta || len(stepsOf(end, backOff, counters.RNRReceived)) > 0
+	return gaps >= step.Delta || len(stepsAround(end, backOff, counters.RNRReceived)) > 0
 }
 
 // isReceiverOf decides between two ends that share a port and stalled together: its counters fit both.
@@ -218,6 +232,9 @@ func (a *analysis) isOtherRetry(end merge.End, step *stall.CounterStep) bool {
 func (a *analysis) isReceiverOf(w *wait, qp *stall.QP) bool {
 	peer, traced := a.job.Peer(qp)
 	if !traced || !sharePort(merge.End{Host: w.host, QP: qp}, peer) {
+		return false
+	}
+	if sentNothing(peer, w.End) {
 		return false
 	}
 	middle := (w.Start + w.End) / 2

@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"time"
@@ -86,8 +87,27 @@ func (a *analysis) noteReceiverSide(f *Finding, end merge.End, span stall.Span) 
 
 // noteDirection admits that a port's counters do not say which of two ends on that port was the sender.
 func (a *analysis) noteDirection(f *Finding, end merge.End) {
-	if peer, traced := a.job.Peer(end.QP); traced && f.Confidence == Likely && sharePort(end, peer) && !end.QP.SendPosts.Seen() {
-		f.NotExcluded = append(f.NotExcluded, "that the peer was the sender, since both ends share the port's counters; --calls shows who posted")
+	peer, traced := a.job.Peer(end.QP)
+	if !traced || f.Confidence != Likely || !sharePort(end, peer) || end.QP.SendPosts.Seen() {
+		return
+	}
+	doubt := "that the peer was the sender, since both ends share the port's counters"
+	if !end.Host.Meta.Calls {
+		doubt += "; --calls shows who posted"
+	}
+	f.NotExcluded = append(f.NotExcluded, doubt)
+}
+
+// noteOtherSuspects keeps the finding of a wait from stating as fact what another QP may have done.
+func (a *analysis) noteOtherSuspects(f *Finding, end merge.End, fitting []*stall.QP, step *stall.CounterStep) {
+	if step.OtherQPs != 0 && !a.fellSilent(end, step) {
+		a.blameOneOf(f, fitting, true, a.describeRetry(end.QP, step.Meaning))
+		f.Summary += fmt.Sprintf(" The wait of %s (pid %d) in %s fits that.", cmp.Or(f.Comm, "a thread"), f.PID, f.Call)
+		f.NotExcluded = append(f.NotExcluded, "that this wait was idle, and the retry another program's")
+	}
+	if f.QP = end.QP; len(fitting) > 1 {
+		f.QP = nil
+		f.addEvidence("Any of the %d QPs that the thread was waiting on may be the one.", len(fitting))
 	}
 }
 
@@ -157,7 +177,7 @@ func qpsBehind(host *merge.Host, port *stall.Port, step *stall.CounterStep) []*s
 		return nil
 	}
 	return filter(host.QPs, func(qp *stall.QP) bool {
-		return retries(qp) && qp.AliveDuring(step.Span) && couldHaveMade(qp, step) && host.PortOf(qp) == port
+		return retries(qp) && couldHaveMade(qp, step) && wasActiveFor(merge.End{Host: host, QP: qp}, step) && host.PortOf(qp) == port
 	})
 }
 

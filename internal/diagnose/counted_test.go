@@ -75,6 +75,34 @@ func TestRetriesByCounters(t *testing.T) {
 	})
 }
 
+func TestBystandersOfAPortsCounters(t *testing.T) {
+	const (
+		probed   = "0 note topic=calls-seen\n2ms poster\n2ms call op=ibv_post_recv\n2ms call op=ibv_req_notify_cq"
+		hedged   = "It was client (pid 10, QP 17) or a QP that was not traced|not excluded: that this wait was idle|!client (pid 10) sent"
+		accused  = "client rnr-retry likely ongoing"
+		innocent = "client peer-late likely ongoing"
+	)
+	suffering := []string{crowdedPort, hangs(100, 1100), steps(112, "rnr_nak_retry_err"), steps(800, "rnr_nak_retry_err")}
+	waiter := mlxClient.Does(suffering...)
+	thinned, sharing := waiter, localClient.Does(suffering...)
+	thinned.Adjust = func(meta *event.Meta) { meta.StallsOnly = true }
+	sharing.Adjust = func(meta *event.Meta) { meta.Calls = true }
+	checkRules(t, []ruleCase{
+		{"posts were not recorded", ends{waiter}, accused, hedged},
+		{"it posted no send", ends{waiter.Does(probed)}, innocent, ""},
+		{"it posted a send just before", ends{waiter.Does(probed, "99ms call op=ibv_post_send")}, accused, "client (pid 10) sent|!was idle"},
+		{"a poller that posted no send", ends{mlxClient.Does(probed, crowdedPort, steps(112, "rnr_nak_retry_err"))}, "", ""},
+		{"only its peer posted", ends{localClient.Does(probed, sleeps(100, 2250), steps(2251, "local_ack_timeout_err")),
+			localServer.Does("99ms call op=ibv_post_send")}, "client peer-late likely after server; server retransmit likely estimated", ""},
+
+		{"it may post by its own doorbell", ends{waiter.Does("0 note topic=calls-seen")}, accused, hedged},
+		{"the probes were detached", ends{waiter.Does(probed, "50ms note topic=calls-unseen")}, accused, hedged},
+		{"posts were left out of the trace", ends{thinned.Does(probed)}, accused, hedged},
+		{"it may have sent before the recording", ends{waiter.Does(probed, "3us qp type=RC existing=1")}, accused, hedged},
+		{"--calls was on", ends{sharing, localServer}, accused, "that the peer was the sender|!--calls shows who posted"},
+	})
+}
+
 func TestStrayTimeoutsOfSoftRoCE(t *testing.T) {
 	blind, timeout := client.Without(event.SeesRxe), steps(2251, "completer_retry_err")
 	checkRules(t, []ruleCase{
