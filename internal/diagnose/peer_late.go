@@ -18,6 +18,7 @@ func (a *analysis) explainRemainingWaits() {
 		f := a.findingOf(w)
 		if !w.explainPolled(f) && !a.doubts(w, f) {
 			a.blamePeer(w, f)
+			a.noteInFlight(w, f)
 		}
 		w.noteOtherClaims(f)
 		w.noteDelivery(f)
@@ -42,9 +43,6 @@ func (a *analysis) blamePeer(w *wait, f *Finding) {
 	if w.Verb == 0 && w.completion == nil {
 		f.NotExcluded = append(f.NotExcluded, "that the polling thread had lost its CPU")
 	}
-	if qp := w.subject; w.Ongoing && qp != nil && retries(qp) && event.ACKTimeout(qp.Attr.Timeout) > w.Duration() {
-		f.NotExcluded = append(f.NotExcluded, "a lost packet whose ACK timeout had not yet run out")
-	}
 	if w.Flags&event.WaitBeforeAttach != 0 {
 		f.NotExcluded = append(f.NotExcluded, "whatever happened before the recording began")
 	}
@@ -56,7 +54,9 @@ func (a *analysis) blamePeer(w *wait, f *Finding) {
 	}
 	peer, traced := a.job.Peer(w.subject)
 	if !traced {
-		f.NotExcluded = append(f.NotExcluded, "retries of the peer's own sends")
+		if w.subject == nil || !w.subject.Unreliable() {
+			f.NotExcluded = append(f.NotExcluded, "retries of the peer's own sends")
+		}
 		f.Advice += "record the other end at the same time, and give both traces to 'rdmatrace report'."
 		return
 	}
@@ -89,13 +89,30 @@ func (w *wait) noteOwnRetries(f *Finding) {
 			return
 		}
 	}
-	f.RuledOut = append(f.RuledOut, string(RNRRetry)+" and "+string(Retransmit)+" of this end's sends")
+	w.ruleOutRetries(f)
 	if len(counted) > 0 {
 		f.addEvidence("No retry counter stepped in a way that could account for the wait.")
 		f.NotExcluded = append(f.NotExcluded, "a slow transfer of this end's own, since which work completed was not seen")
 	} else {
 		f.addEvidence("No QP that the thread was waiting on received a NAK or resent a packet for a time that matters.")
 	}
+}
+
+// ruleOutRetries clears this end of a lost packet only if its ACK timer would have shown one.
+func (w *wait) ruleOutRetries(f *Finding) {
+	i := -1
+	if w.Ongoing {
+		i = slices.IndexFunc(w.qps, w.mayHideLoss)
+	}
+	if i < 0 {
+		f.RuledOut = append(f.RuledOut, string(RNRRetry)+" and "+string(Retransmit)+" of this end's sends")
+		return
+	}
+	doubt := "a lost packet whose ACK timeout had not yet run out"
+	if w.qps[i].Attr.Timeout == 0 {
+		doubt = "a lost packet, which a QP with timeout 0 never resends"
+	}
+	f.RuledOut, f.NotExcluded = append(f.RuledOut, string(RNRRetry)+" of this end's sends"), append(f.NotExcluded, doubt)
 }
 
 // sawNoRetries reports whether a QP's retries would have been seen throughout a span, and none was.
@@ -146,6 +163,10 @@ func lateSend(qp *stall.QP, span stall.Span, slack time.Duration) (int64, bool) 
 func (w *wait) ownLateSend() (int64, bool) {
 	if w.subject == nil || w.completion == nil || w.completion.Opcode.IsReceive() {
 		return 0, false
+	}
+	if w.subject.Datagram() {
+		// A datagram is one packet, and completes as it leaves.
+		return w.completion.Time, w.completion.Time >= w.middle()
 	}
 	return lateSend(w.subject, stall.Span{Start: w.Start, End: w.completion.Time}, 0)
 }

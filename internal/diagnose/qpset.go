@@ -39,6 +39,8 @@ type qpSet struct {
 	probed []*stall.QP
 	// counted are those whose retries only counters show, and countedPorts has one of them for each port.
 	counted, countedPorts []*stall.QP
+	// unreliable are those of types UC and UD.
+	unreliable []*stall.QP
 	// leads is set once every fault is known.
 	leads *leads
 }
@@ -118,6 +120,9 @@ func (a *analysis) include(s *qpSet, end merge.End) {
 	s.qps, s.deaths, s.byQPN[qp.QPN] = append(s.qps, qp), append(s.deaths, death(qp)), append(s.byQPN[qp.QPN], qp)
 	if peer, traced := a.job.Peer(qp); len(qp.Episodes)+len(qp.Refusals) > 0 || traced && len(peer.QP.Refusals) > 0 {
 		s.probed = append(s.probed, qp)
+	}
+	if qp.Unreliable() {
+		s.unreliable = append(s.unreliable, qp)
 	}
 	if !isCounted(end) {
 		return

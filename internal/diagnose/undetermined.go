@@ -23,7 +23,7 @@ func (a *analysis) doubts(w *wait, f *Finding) bool {
 		reason, advice = w.unexplainedDelay(), recordBothEnds
 	}
 	if reason == "" {
-		return a.explainUnannounced(w, f)
+		return a.explainUnannounced(w, f) || a.explainInFlight(w, f)
 	}
 	w.admit(f, reason, advice)
 	return true
@@ -100,6 +100,19 @@ func (w *wait) unexplainedDelay() string {
 			"a large transfer, a queue ahead of it, or a slow responder.", c.Opcode)
 	}
 	return ""
+}
+
+// couldWake is false for a CQ that shares the channel, and whose completions had no part in ending the wait.
+func (w *wait) couldWake(cq *stall.CQ) bool {
+	if w.Delivery != nil {
+		return w.Delivery.From == cq
+	}
+	var armed, otherArmed, seen bool
+	for _, state := range w.CQStates {
+		own, isArmed := state.CQ == cq.CQ.CQ, state.Armed != event.NotArmed
+		seen, armed, otherArmed = seen || own, armed || own && isArmed, otherArmed || !own && isArmed
+	}
+	return !seen || armed || !otherArmed
 }
 
 // span is the finding's time, on the job's clock.

@@ -69,7 +69,7 @@ func stallSpan(s *stall.Stall) stall.Span { return s.Span }
 func (a *analysis) newWait(host *merge.Host, s *stall.Stall) *wait {
 	w := &wait{Stall: s, host: host, qpSet: a.qpSetOf(host, s), subject: s.QP}
 	for i, cq := range s.CQs {
-		completed := cq.Completion.Time != 0 && cq.Completion.Time <= s.End
+		completed := cq.Completion.Time != 0 && cq.Completion.Time <= s.End && w.couldWake(cq.CQ)
 		// What completed into a CQ that was not meant to wake the thread says nothing of the wait.
 		excused := slices.ContainsFunc(s.CQStates, func(state stall.CQState) bool {
 			return state.CQ == cq.CQ.CQ.CQ && state.Time >= cq.Completion.Time && w.excuse(state) != ""

@@ -11,6 +11,8 @@ type Post struct {
 	Time, TID int64
 	// Solicited is known only of messages.
 	Solicited bool
+
+	afterPause bool
 }
 
 // Posts remembers the posts of one queue that lie next to a pause, and the latest.
@@ -21,6 +23,7 @@ type Posts struct {
 
 func (p *Posts) add(post Post, pause int64) {
 	if post.Time-p.last.Time >= pause || p.last.TID == 0 {
+		post.afterPause = true
 		if p.last.TID != 0 && (len(p.kept) == 0 || p.kept[len(p.kept)-1] != p.last) {
 			p.kept = append(p.kept, p.last)
 		}
@@ -49,6 +52,12 @@ func (p *Posts) After(time int64) (Post, bool) {
 		return p.kept[i], true
 	}
 	return p.last, p.Seen() && p.last.Time > time
+}
+
+// During reports whether there was a post in a span that is no shorter than a pause.
+func (p *Posts) During(span Span) bool {
+	next, seen := p.After(span.Start)
+	return seen && (next.Time <= span.End || !next.afterPause)
 }
 
 func (p *Posts) firstAfter(time int64) int {

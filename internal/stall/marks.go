@@ -28,6 +28,9 @@ func (q *QP) addMark(mark Mark) {
 	}
 }
 
+// MarksThinned reports whether some of the recorded marks are missing from Marks.
+func (q *QP) MarksThinned() bool { return q.markLevel > 0 }
+
 // survives keeps one sequence number in 2^level. The choice depends on the number alone, so the
 // end that thinned more keeps a subset of what the other end kept.
 func (m Mark) survives(level uint) bool {
