@@ -62,6 +62,16 @@ type Finding struct {
 	// holdsUp is where the work is that it keeps from being done, and port the one whose counters showed it.
 	holdsUp []place
 	port    *stall.Port
+	// idle marks a PeerLate in which the thread had nothing to do, and no peer was late.
+	idle bool
+}
+
+// Title is the cause in a few words.
+func (f *Finding) Title() string {
+	if f.idle {
+		return "an idle thread, which is no fault"
+	}
+	return f.Cause.Title()
 }
 
 // End is when the finding ended, or was last seen, on the job's clock.

@@ -64,7 +64,7 @@ func (w *wait) explainPolled(f *Finding) bool {
 	} else {
 		f.addEvidence("The CQ's last event went to thread %d.", state.Reader)
 	}
-	f.Cause, f.Confidence = PeerLate, Likely
+	f.Cause, f.Confidence, f.idle = PeerLate, Likely, true
 	f.Summary = fmt.Sprintf("%s (pid %d) slept in %s while its CQ was left to polling, by another thread or between timeouts.",
 		w.thread(), w.PID, w.call())
 	f.Advice = "A program that arms its CQ only when idle looks like this, and it is no fault. " +

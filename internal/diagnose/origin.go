@@ -161,6 +161,6 @@ func (a *analysis) pointAtRoot(f *Finding) {
 	}
 	root := f.CausedBy
 	f.Culprit = root.Culprit
-	f.addEvidence("The delay began with %s (pid %d%s): %s.", cmp.Or(root.Comm, "a thread"), root.PID, a.onHost(root.Host), root.Cause.Title())
+	f.addEvidence("The delay began with %s (pid %d%s): %s.", cmp.Or(root.Comm, "a thread"), root.PID, a.onHost(root.Host), root.Title())
 	f.Advice = "This is a consequence: fix the finding that caused it."
 }

@@ -42,7 +42,7 @@ func (r *Report) runTime() (longest time.Duration) {
 func (r *Report) group() {
 	for _, f := range r.Findings {
 		i := slices.IndexFunc(r.Groups, func(g *Group) bool {
-			return g.Cause == f.Cause && g.Confidence == f.Confidence && g.Consequence == (f.CausedBy != nil)
+			return g.Cause == f.Cause && g.Longest.idle == f.idle && g.Confidence == f.Confidence && g.Consequence == (f.CausedBy != nil)
 		})
 		if i < 0 {
 			i = len(r.Groups)
@@ -82,7 +82,7 @@ func (r *Report) precedence(g *Group) int {
 }
 
 func (g *Group) headline(run time.Duration) string {
-	title := g.Cause.Title()
+	title := g.Longest.Title()
 	if g.Consequence {
 		title = "waiting on the findings above"
 	}

@@ -174,5 +174,5 @@ func describe(f *diagnose.Finding) string {
 	if f.Cause == diagnose.Undetermined || f.Cause == diagnose.PeerLate && f.Ongoing && f.Confidence != diagnose.Confirmed {
 		return what + ": no fault seen so far"
 	}
-	return fmt.Sprintf("%s: %s, %s (%s)", what, f.Cause, f.Cause.Title(), f.Confidence)
+	return fmt.Sprintf("%s: %s, %s (%s)", what, f.Cause, f.Title(), f.Confidence)
 }
