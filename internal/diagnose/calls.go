@@ -34,7 +34,7 @@ func sawCalls(host *merge.Host, pid int64, span stall.Span) bool {
 // Its receives must have been seen, or else the program may be ringing mlx5's doorbells itself.
 func sentNothing(end merge.End, until int64) bool {
 	host, qp := end.Host, end.QP
-	if _, posted := qp.SendPosts.Before(until); posted || qp.Existing != 0 || host.KeptStallsOnly() {
+	if _, posted := qp.SendPosts.Before(until); posted || qp.Existing != 0 {
 		return false
 	}
 	process := host.Processes[qp.PID]

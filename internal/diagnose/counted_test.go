@@ -84,8 +84,7 @@ func TestBystandersOfAPortsCounters(t *testing.T) {
 	)
 	suffering := []string{crowdedPort, hangs(100, 1100), steps(112, "rnr_nak_retry_err"), steps(800, "rnr_nak_retry_err")}
 	waiter := mlxClient.Does(suffering...)
-	thinned, sharing := waiter, localClient.Does(suffering...)
-	thinned.Adjust = func(meta *event.Meta) { meta.StallsOnly = true }
+	sharing := localClient.Does(suffering...)
 	sharing.Adjust = func(meta *event.Meta) { meta.Calls = true }
 	checkRules(t, []ruleCase{
 		{"posts were not recorded", ends{waiter}, accused, hedged},
@@ -97,7 +96,6 @@ func TestBystandersOfAPortsCounters(t *testing.T) {
 
 		{"it may post by its own doorbell", ends{waiter.Does("0 note topic=calls-seen")}, accused, hedged},
 		{"the probes were detached", ends{waiter.Does(probed, "50ms note topic=calls-unseen")}, accused, hedged},
-		{"posts were left out of the trace", ends{thinned.Does(probed)}, accused, hedged},
 		{"it may have sent before the recording", ends{waiter.Does(probed, "3us qp type=RC existing=1")}, accused, hedged},
 		{"--calls was on", ends{sharing, localServer}, accused, "that the peer was the sender|!--calls shows who posted"},
 	})

@@ -38,7 +38,7 @@ func (w *wait) mayHideLoss(qp *stall.QP) bool {
 
 // explainUnacknowledged takes a hang in which a request of this end's went out, and nothing came back.
 func (a *analysis) explainUnacknowledged(w *wait, f *Finding) bool {
-	if !w.hangs() || w.host.KeptStallsOnly() {
+	if !w.hangs() {
 		return false
 	}
 	for _, qp := range w.qps {

@@ -169,6 +169,8 @@ func (w *wait) noteWakeup(f *Finding) {
 		f.NotExcluded = append(f.NotExcluded, "a missed wake-up: the wait ended before its CQ was looked at")
 	case armed && w.seesCallsSince(w.Start):
 		f.NotExcluded = append(f.NotExcluded, w.armingDoubt())
+	case w.host.Meta.Calls:
+		f.NotExcluded = append(f.NotExcluded, "a missed wake-up, since the kernel sees neither arming nor completions here, and --calls did not see every arming")
 	default:
 		f.NotExcluded = append(f.NotExcluded, "a missed wake-up, since the kernel sees neither arming nor completions here; --calls shows the arming")
 	}

@@ -5,10 +5,11 @@ import "time"
 // QPType is enum ibv_qp_type.
 type QPType int64
 
-// The types of QP that have a peer, and so can retry.
+// The types of QP that the rules tell apart.
 const (
 	QPTypeRC      QPType = 2
 	QPTypeUC      QPType = 3
+	QPTypeUD      QPType = 4
 	QPTypeXRCSend QPType = 9
 )
 

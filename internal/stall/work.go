@@ -68,10 +68,7 @@ func forgetBursts(bursts []Burst, time int64) []Burst {
 }
 
 // Datagram reports whether the QP is of type UD.
-func (q *QP) Datagram() bool {
-	const typeUD = 4
-	return q.Type == typeUD
-}
+func (q *QP) Datagram() bool { return q.Type == event.QPTypeUD }
 
 // Unreliable reports whether a message to the QP can be dropped with no sign at either end.
 func (q *QP) Unreliable() bool { return q.Type == event.QPTypeUC || q.Datagram() }

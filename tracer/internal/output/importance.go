@@ -2,6 +2,7 @@ package output
 
 import (
 	"github.com/rdmatrace/rdmatrace/internal/event"
+	"github.com/rdmatrace/rdmatrace/internal/lookup"
 	"github.com/rdmatrace/rdmatrace/trace"
 )
 
@@ -21,6 +22,17 @@ const (
 // earlyMarks is how many clock marks are needed after each new QP, so that a short connection has some.
 const earlyMarks = 64
 
+// earlyACKs is how many of a QP's first acknowledgements the probes all mark. Their absence shows a stuck request.
+const earlyACKs = 8
+
+func qpKey(device, qpn int64) uint64 { return uint64(device)<<32 | uint64(qpn) }
+
+// qpStart is how far a QP has come. A rule may rest on what one has never done.
+type qpStart struct {
+	postedSend, postedReceive bool
+	acks                      int
+}
+
 // Judge tells which events a diagnosis depends on.
 type Judge struct {
 	stall int64
@@ -29,6 +41,7 @@ type Judge struct {
 	marksLeft             int
 	// armed holds the CQs armed since their last needed event. An event without its arming would look like a fault.
 	armed map[int64]bool
+	qps   lookup.Map[uint64, qpStart]
 }
 
 // NewJudge makes a Judge for a stall threshold.
@@ -59,16 +72,26 @@ func (j *Judge) Weigh(e *trace.Event) Importance {
 			j.armed[call.CQ] = true
 			return Needed
 		}
+		if j.isFirstPost(call) && call.Duration < j.stall {
+			return Needed
+		}
 		return troubleIf(call.Duration >= j.stall)
 	case event.KindCQDestroy:
 		delete(j.armed, event.As[event.CQDestroy](e).CQ)
 		return Needed
 	case event.KindMark:
+		mark := event.As[event.Mark](e)
 		j.marksLeft--
 		// The choice depends on the number alone, so both ends keep the same marks.
-		return neededIf(j.marksLeft >= 0 || uint32(event.As[event.Mark](e).Seq)*0x85ebca6b>>26 == 0)
+		return neededIf(j.isEarly(mark) || j.marksLeft >= 0 || uint32(mark.Seq)*0x85ebca6b>>26 == 0)
 	case event.KindQP:
+		qp := event.As[event.QP](e)
+		j.qps.Set(qpKey(qp.Device, qp.QPN), &qpStart{})
 		j.marksLeft = earlyMarks
+		return Needed
+	case event.KindQPDestroy:
+		qp := event.As[event.QPDestroy](e)
+		j.qps.Delete(qpKey(qp.Device, qp.QPN))
 		return Needed
 	case event.KindTransport:
 		if step := event.As[event.Transport](e); step.Step == event.StepTimedOut || step.Backoff >= j.stall/2 {
@@ -80,6 +103,30 @@ func (j *Judge) Weigh(e *trace.Event) Importance {
 	default:
 		return Needed
 	}
+}
+
+func (j *Judge) isFirstPost(call *event.Call) (first bool) {
+	qp := j.qps.Get(qpKey(call.Device, call.QPN))
+	switch {
+	case qp == nil:
+	case call.Op == event.OpPostSend || call.Op == event.OpWRComplete:
+		first, qp.postedSend = !qp.postedSend, true
+	case call.Op == event.OpPostRecv:
+		first, qp.postedReceive = !qp.postedReceive, true
+	}
+	return first
+}
+
+func (j *Judge) isEarly(mark *event.Mark) bool {
+	qp := j.qps.Get(qpKey(mark.Device, mark.QPN))
+	if qp == nil || qp.acks == earlyACKs {
+		return false
+	}
+	if mark.Stream == event.StreamAck && mark.Arrived != 0 {
+		qp.acks++
+		return true
+	}
+	return mark.Stream == event.StreamRequest && mark.Arrived == 0
 }
 
 func (j *Judge) followsPause(times *[]int64, cq, now int64) bool {
