@@ -145,7 +145,7 @@ func testLaunchRefused(t *testing.T, g *guest) {
 		if result := g.try("ulimit -n 16; " + command); result.Status == 0 || g.read("old.rdt") != "precious\n" {
 			t.Errorf("%s: got %+v, want a failure that spares old.rdt", command, result)
 		} else {
-			t.Log(result.Output)
+			wantContains(t, result.Output, "ulimit -n")
 		}
 	}
 	g.run(`test ! -e started; test ! -e t.rdt; test -z "$(find . -name '.rdmatrace-*')"

@@ -2,8 +2,6 @@ package diagnose
 
 import (
 	"testing"
-
-	"github.com/rdmatrace/rdmatrace/internal/event"
 )
 
 const (

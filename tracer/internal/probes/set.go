@@ -61,6 +61,9 @@ func Load(options Options) (_ *Set, err error) {
 			s.Close()
 		}
 	}()
+	if err := checkDescriptors(); err != nil {
+		return nil, err
+	}
 	if s.Layout, err = layout.Load(s.types); err != nil {
 		return nil, err
 	}
@@ -77,6 +80,16 @@ func Load(options Options) (_ *Set, err error) {
 		return nil, err
 	}
 	return s, nil
+}
+
+// checkDescriptors comes first, since the library takes a lack of descriptors for a lack of features.
+func checkDescriptors() error {
+	const needed = 256
+	var limit unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) == nil && limit.Cur < needed {
+		return fmt.Errorf("the open-file limit (%d) is too low for the probes; raise it with 'ulimit -n 1024'", limit.Max)
+	}
+	return nil
 }
 
 func (s *Set) createTables() error {
