@@ -24,22 +24,23 @@ const benchFunctions = `
 	}
 	pipes_ns() { pipes --iters 100000 | sed -n s/client.ns_per_round=//p; }
 	memory_kib() { awk -v name=$1: '$1 == name { print $2 }' /proc/$tracer/status; }
+	busy_ns() { awk '{ printf "%.0f", ($1 - $2) * 1e9 }' /proc/uptime; }
 	# The reader of a fifo costs nothing while it waits.
 	start() {
-		local name=$1 began; shift
+		local name=$1 began busy=$(busy_ns); shift
 		rm -f ready; mkfifo ready
 		began=$(date +%s%N)
 		"$@" &>ready & tracer=$!
 		exec 3<ready
 		while read -r line <&3 && [[ $line != *recording* ]]; do :; done
 		echo $name.start $(($(date +%s%N) - began))
+		echo $name.busy $(($(busy_ns) - busy))
 		cat <&3 >$name.log &
 	}
 	stop() { echo $1.peak $(memory_kib VmHWM); kill -INT $tracer; wait $tracer; }
 `
 
-// Each recorder has a run to warm up, in which it first touches its memory. bpftrace's first starts
-// are mostly waits for the host's files, which would flatter rdmatrace.
+// Each recorder has a run to warm up, in which it first touches its memory.
 const recordingBenchmark = benchFunctions + `
 	pingpong_ns 10 >/dev/null; rdmatrace doctor >/dev/null
 	echo untraced.pingpong $(pingpong_ns 20000)
@@ -47,7 +48,7 @@ const recordingBenchmark = benchFunctions + `
 	rdmatrace run pingpong --no-trace --order prepost --iters 1000 >/dev/null
 	echo workload.pingpong $(rdmatrace run pingpong --no-trace --order prepost --size 8 --iters 20000 | awk '$1 == "prepost" { print 1e9 / $3 }')
 
-	for name in cold warming warming; do start $name bpftrace /mnt/waits.bt; stop $name; done
+	start cold bpftrace /mnt/waits.bt; stop cold
 	start bpftrace bpftrace /mnt/waits.bt
 	echo bpftrace.pingpong $(pingpong_ns 5000)
 	stop bpftrace
@@ -89,8 +90,8 @@ func BenchmarkRecording(b *testing.B) {
 		b.ReportMetric(figure[tracer+".pingpong"]/figure["untraced.pingpong"], "pingpong-"+tracer+"/untraced")
 	}
 	b.ReportMetric(figure["full.pipes"]/figure["untraced.pipes"], "pipes/untraced")
-	b.ReportMetric(figure["full.start"]/figure["bpftrace.start"], "start/bpftrace")
-	b.ReportMetric(figure["full.start"]/figure["cold.start"], "start/cold-bpftrace")
+	// The clock leaps while bpftrace waits for the host's files, so only its busy time is a fair baseline.
+	b.ReportMetric(figure["full.start"]/figure["bpftrace.busy"], "start/bpftrace")
 	b.ReportMetric(figure["full.peak"]/1024, "peak-MiB")
 	b.ReportMetric(figure["bpftrace.peak"]/1024, "peak-bpftrace-MiB")
 	b.ReportMetric(figure["workload.pingpong"]/figure["untraced.pingpong"], "workload/ibv_rc_pingpong")
