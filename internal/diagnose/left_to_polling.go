@@ -21,7 +21,7 @@ func worksThroughBacklog(state stall.CQState) bool {
 func (w *wait) excuse(state stall.CQState) string {
 	armedElsewhere := func(sameChannel bool) bool {
 		return state.Armed == event.NotArmed && slices.ContainsFunc(w.CQStates, func(other stall.CQState) bool {
-			return other.CQ != state.CQ && other.Armed != event.NotArmed && (!sameChannel || w.channelOf(other.CQ) == w.channelOf(state.CQ))
+			return other.CQ != state.CQ && other.Armed != event.NotArmed && (!sameChannel || other.Channel == state.Channel)
 		})
 	}
 	switch {
@@ -44,17 +44,13 @@ func wasAnnounced(state stall.CQState) bool {
 	return state.NotifyAge != 0 && state.NotifyAge <= state.CompletionAge
 }
 
-func (w *wait) channelOf(cq int64) int64 {
-	if i := slices.IndexFunc(w.CQs, func(awaited stall.AwaitedCQ) bool { return awaited.CQ.CQ.CQ == cq }); i >= 0 {
-		return w.CQs[i].Channel
-	}
-	return 0
-}
-
 // explainPolled takes a sleep beside a CQ that gets its work done by polling. No peer was late, and nothing is at fault.
 func (w *wait) explainPolled(f *Finding) bool {
+	// A wait that outlasted the polling, and that a late completion ended, is judged as any other.
+	endedLate := w.completion != nil && w.completion.Time >= w.middle()
 	i := slices.IndexFunc(w.CQStates, func(state stall.CQState) bool {
-		return (wasPolled(state) || w.anotherTookEvent(state)) && !w.takesOnlySends(state.CQ)
+		polled := wasPolled(state) && (!endedLate || w.pollsLate(state))
+		return !state.SendCQ && (polled || state.Queued > 0 && w.anotherTookEvent(state))
 	})
 	if i < 0 || w.loss() != nil {
 		return false
@@ -72,7 +68,9 @@ func (w *wait) explainPolled(f *Finding) bool {
 	return true
 }
 
-// takesOnlySends reports whether no QP's receives complete into a CQ.
-func (w *wait) takesOnlySends(id int64) bool {
-	return slices.ContainsFunc(w.CQs, func(cq stall.AwaitedCQ) bool { return cq.CQ.CQ.CQ == id && !cq.TakesReceives() })
+// pollsLate reports whether the polling that a look found went on into the second half of the wait.
+func (w *wait) pollsLate(state stall.CQState) bool {
+	return !slices.ContainsFunc(w.CQStates, func(later stall.CQState) bool {
+		return later.CQ == state.CQ && later.Time > state.Time && later.Time < w.middle() && !wasPolled(later)
+	})
 }

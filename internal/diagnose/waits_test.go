@@ -58,6 +58,8 @@ func TestCQsThatArePolledMeanwhile(t *testing.T) {
 			"1050ms cq_state queued=2 polled=1 previous_age_ns=930ms completion_age_ns=1ms")}, "client peer-late likely ongoing", polled},
 		{"a slow worker with a backlog", ends{hung.Does(found, "900ms cq_state queued=2 polled=1 previous_age_ns=100ms completion_age_ns=794ms")},
 			"client peer-late likely ongoing", polled},
+		{"polled at first, and then a late message", ends{client.Does(sleeps(100, 800), found, "120ms cq_state armed=next polled=1 previous_age_ns=9ms",
+			"130ms cq_state armed=next previous_age_ns=10ms", "799990us completion opcode=receive")}, "client peer-late likely", "had not yet sent"},
 		{"another worker took the event", ends{hung.Does("90ms wait tid=11 duration_ns=1us", "111ms cq_state queued=1 completion_age_ns=30ms notify_age_ns=29ms")},
 			"client peer-late likely ongoing", polled + "|thread 11 had taken their event"},
 	})

@@ -3,7 +3,6 @@
 package stall
 
 import (
-	"slices"
 	"time"
 
 	hdrhistogram "github.com/HdrHistogram/hdrhistogram-go"
@@ -150,11 +149,6 @@ type CQ struct {
 	lastArm       int64
 	solicitedOnly bool
 	overran       bool
-}
-
-// TakesReceives reports whether any QP's receives complete into it.
-func (c *CQ) TakesReceives() bool {
-	return slices.ContainsFunc(c.QPs, func(qp *QP) bool { return qp.Recv == c })
 }
 
 // LastEvent is when the CQ last raised an event, or 0.

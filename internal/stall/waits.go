@@ -67,9 +67,10 @@ type Completion struct {
 type CQState struct {
 	event.CQState
 	Time int64
-	// OnlySends is true if no queued completion can be a receive. Reader is the thread that took the channel's last event, or 0.
-	OnlySends bool
-	Reader    int64
+	// Reader is the thread that took the Channel's last event, or 0.
+	Channel, Reader int64
+	// SendCQ is true if no QP's receives complete there, and OnlySends if none of them can be queued.
+	SendCQ, OnlySends bool
 }
 
 // OffCPU is a stretch in which a thread was kept from running.
@@ -285,9 +286,10 @@ func (s *Summarizer) addCQState(state CQState) {
 	if w == nil {
 		return
 	}
-	if cq := s.cqs.Get(state.CQ); cq != nil && cq.channel != nil && state.Queued > 0 {
-		state.Reader = cq.channel.reader
-		state.OnlySends = state.Queued <= cq.sendsRunning || !cq.TakesReceives()
+	if cq := s.cqs.Get(state.CQ); cq != nil && cq.channel != nil {
+		state.Channel, state.Reader = cq.Channel, cq.channel.reader
+		state.SendCQ = !slices.ContainsFunc(cq.QPs, func(qp *QP) bool { return qp.Recv == cq })
+		state.OnlySends = state.SendCQ || state.Queued <= cq.sendsRunning
 	}
 	// The latest state of every CQ is kept, however many there are.
 	if len(w.CQStates) >= maxEvidence {

@@ -221,11 +221,10 @@ static void enter_quota(const char *cgroup)
 		;
 }
 
-static void *spend_quota(void *link)
+static void *spend_quota(void *unused)
 {
 	name_thread("spinner");
 	await_state(client_id, 'S');
-	tell(*(int *)link, 0);
 	while (!stop_spinning)
 		;
 	return NULL;
@@ -240,7 +239,8 @@ static void throttled_client(int link)
 	text_fact("cgroup", cgroup);
 	client_id = proc_id();
 	enter_quota(cgroup);
-	pthread_t spinner = start_thread(spend_quota, &link);
+	pthread_t spinner = start_thread(spend_quota, NULL);
+	announce_wait(link);
 	int64_t held = await_delivery(end);
 	fact("nr_throttled", throttled_periods(cgroup));
 	/* An exiting thread is not moved, and would keep the cgroup busy. */
@@ -255,7 +255,8 @@ static void server_of_throttled(int link)
 {
 	struct endpoint *end = start_server(link);
 
-	hear(link);
+	/* The client cannot say when it is asleep: its quota may be spent by then. */
+	await_waiter(link);
 	sleep_ms(3 * QUOTA_MS);
 	deliver(end);
 	close_endpoint(end);
