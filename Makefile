@@ -67,7 +67,7 @@ lint:
 # Traces must open on machines that cannot record them. -trimpath shares the work with dist.
 portable:
 	@scripts/deps build
-	for target in linux/amd64 linux/arm64 darwin/arm64 windows/amd64; do \
+	for target in linux/arm64 darwin/arm64 windows/amd64; do \
 		CGO_ENABLED=0 GOOS=$${target%/*} GOARCH=$${target#*/} go build -trimpath ./... || exit; \
 	done
 

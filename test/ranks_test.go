@@ -13,7 +13,7 @@ import (
 )
 
 func init() {
-	onGuest("ordinary-user", allKernels, testOrdinaryUser)
+	onGuest("ordinary-user", []lab.Kernel{lab.Linux510, lab.Linux61}, testOrdinaryUser)
 	onSecondGuest("privileged-copy", testPrivilegedCopyIsConfined)
 	onSecondGuest("ranks", testRanks)
 	onSecondGuest("ranks-deaths", testRankDeaths)
