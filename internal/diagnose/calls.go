@@ -95,7 +95,7 @@ func (a *analysis) explainUnannounced(w *wait, f *Finding) bool {
 	}
 	cq := w.CQs[i]
 	// A message from the second half of the wait may still be on its way.
-	silence := onClockOf(peer.Host, w.host, stall.Span{Start: cq.LastNotify, End: (w.Start + w.End) / 2})
+	silence := onClockOf(peer.Host, w.host, stall.Span{Start: cq.LastNotify, End: w.middle()})
 	message, posted := peer.QP.Messages.Before(silence.End)
 	slack := int64(merge.ErrorBetween(w.host, peer.Host))
 	if !posted || message.Time-slack <= silence.Start {

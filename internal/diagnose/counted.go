@@ -237,7 +237,7 @@ func (a *analysis) isReceiverOf(w *wait, qp *stall.QP) bool {
 	if sentNothing(peer, w.End) {
 		return false
 	}
-	middle := (w.Start + w.End) / 2
+	middle := w.middle()
 	ours, sawOurs := qp.SendPosts.Before(middle)
 	theirs, sawTheirs := peer.QP.SendPosts.Before(middle)
 	if sawOurs && sawTheirs {

@@ -14,19 +14,13 @@ import (
 
 // This file keeps a peer from being called late when something had been sent, by either end, and had not arrived.
 
-const (
-	// markedACKs is how many of a QP's first acknowledgements the Soft-RoCE probes all mark.
-	markedACKs = 8
-	// longMessage is the size from which a message's own transfer may be a part of a stall.
-	longMessage = 64 << 10
-)
+// longMessage is the size from which a message's own transfer may be a part of a stall.
+const longMessage = 64 << 10
 
 // explainInFlight leaves such a wait undetermined, and reports whether it was one.
 func (a *analysis) explainInFlight(w *wait, f *Finding) bool {
 	return a.explainUnacknowledged(w, f) || a.explainDrop(w, f) || a.explainLongMessage(w, f) || a.explainEarlyMessage(w, f)
 }
-
-func (w *wait) middle() int64 { return (w.Start + w.End) / 2 }
 
 func (w *wait) hangs() bool { return w.Ongoing && w.Delivery == nil }
 
@@ -76,7 +70,7 @@ func unacknowledgedSince(host *merge.Host, qp *stall.QP) (sent int64, stuck bool
 			acks, answered = acks+1, mark.Time
 		}
 	}
-	whole := acks < markedACKs && qp.Existing == 0 && !qp.Reused && !qp.MarksThinned() && seesTransport(host, qp.Device) &&
+	whole := acks < event.MarkedACKs && qp.Existing == 0 && !qp.Reused && !qp.MarksThinned() && seesTransport(host, qp.Device) &&
 		host.LossDuring(stall.Span{Start: qp.Created, End: host.End}) == nil
 	return sent, whole && sent > max(answered, qp.LastRequest) && len(qp.Episodes) == 0 && qp.Failure == nil
 }

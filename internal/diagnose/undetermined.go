@@ -79,7 +79,7 @@ func (w *wait) unexplainedDelay() string {
 			return "A retry counter stepped during the wait, but the QP's timers account for less than half of it."
 		}
 	}
-	middle := (w.Start + w.End) / 2
+	middle := w.middle()
 	_, idle := w.ownLateSend()
 	switch c := w.completion; {
 	case 2*claimed >= w.Duration():

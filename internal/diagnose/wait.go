@@ -69,12 +69,14 @@ func stallSpan(s *stall.Stall) stall.Span { return s.Span }
 func (a *analysis) newWait(host *merge.Host, s *stall.Stall) *wait {
 	w := &wait{Stall: s, host: host, qpSet: a.qpSetOf(host, s), subject: s.QP}
 	for i, cq := range s.CQs {
-		completed := cq.Completion.Time != 0 && cq.Completion.Time <= s.End && w.couldWake(cq.CQ)
+		if cq.Completion.Time == 0 || cq.Completion.Time > s.End || !w.couldWake(cq.CQ) {
+			continue
+		}
 		// What completed into a CQ that was not meant to wake the thread says nothing of the wait.
 		excused := slices.ContainsFunc(s.CQStates, func(state stall.CQState) bool {
 			return state.CQ == cq.CQ.CQ.CQ && state.Time >= cq.Completion.Time && w.excuse(state) != ""
 		})
-		if completed && !excused && (w.completion == nil || cq.Completion.Time < w.completion.Time) {
+		if !excused && (w.completion == nil || cq.Completion.Time < w.completion.Time) {
 			w.completion = &s.CQs[i].Completion
 		}
 	}
@@ -108,6 +110,8 @@ func filter[T any](items []T, keep func(T) bool) []T {
 	}
 	return kept
 }
+
+func (w *wait) middle() int64 { return (w.Start + w.End) / 2 }
 
 func (w *wait) coexists(qp *stall.QP) bool { return qp.AliveDuring(w.Span) }
 

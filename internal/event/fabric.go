@@ -28,6 +28,9 @@ type Mark struct {
 	Arrived int64 `json:"arrived"`
 }
 
+// MarkedACKs is how many of a QP's first acknowledgements the Soft-RoCE probes all mark. Their absence shows a stuck request.
+const MarkedACKs = 8
+
 // Async is an asynchronous event on a QP, a CQ, or else a port or device.
 type Async struct {
 	Code   AsyncCode `json:"code"`

@@ -133,7 +133,6 @@ func (s *Summarizer) Add(e *trace.Event) {
 		s.addNotify(e.Time, event.As[event.Notify](e))
 	case event.KindCompletion:
 		s.addCompletion(e.Time, event.As[event.Completion](e))
-		s.addWork(e.Time, event.As[event.Completion](e))
 	case event.KindCall:
 		s.addCall(e.Time, event.As[event.Call](e))
 	case event.KindMark:

@@ -96,7 +96,9 @@ func (s *Summarizer) addCompletion(time int64, e *event.Completion) {
 	}
 	if e.Status != event.StatusSuccess {
 		s.addFailedCompletion(time, cq, e)
+		return
 	}
+	s.addWork(time, cq, e)
 }
 
 func (s *Summarizer) addNotify(time int64, e *event.Notify) {

@@ -23,11 +23,7 @@ type Work struct {
 
 func (w *Work) succeeded() bool { return w.LastRequest != 0 || len(w.Received) > 0 }
 
-func (s *Summarizer) addWork(time int64, e *event.Completion) {
-	cq := s.cqs.Get(e.CQ)
-	if cq == nil || e.Status != event.StatusSuccess {
-		return
-	}
+func (s *Summarizer) addWork(time int64, cq *CQ, e *event.Completion) {
 	// Completions are a large part of a trace, and most are for the same QP as the last.
 	qp := cq.lastQP
 	if qp == nil || qp.QPN != e.QPN || qp.Destroyed != 0 {

@@ -22,9 +22,6 @@ const (
 // earlyMarks is how many clock marks are needed after each new QP, so that a short connection has some.
 const earlyMarks = 64
 
-// earlyACKs is how many of a QP's first acknowledgements the probes all mark. Their absence shows a stuck request.
-const earlyACKs = 8
-
 func qpKey(device, qpn int64) uint64 { return uint64(device)<<32 | uint64(qpn) }
 
 // qpStart is how far a QP has come. A rule may rest on what one has never done.
@@ -119,7 +116,7 @@ func (j *Judge) isFirstPost(call *event.Call) (first bool) {
 
 func (j *Judge) isEarly(mark *event.Mark) bool {
 	qp := j.qps.Get(qpKey(mark.Device, mark.QPN))
-	if qp == nil || qp.acks == earlyACKs {
+	if qp == nil || qp.acks == event.MarkedACKs {
 		return false
 	}
 	if mark.Stream == event.StreamAck && mark.Arrived != 0 {

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/rdmatrace/rdmatrace/internal/event"
 	"github.com/rdmatrace/rdmatrace/internal/tracetest"
 )
 
@@ -37,11 +38,11 @@ func TestFirstACKsAreNeededHoweverBusyOtherQPsAre(t *testing.T) {
 	for range earlyMarks {
 		fixture.WriteString("+1us mark qpn=18 stream=ack seq=1\n")
 	}
-	for range earlyACKs + 1 {
+	for range event.MarkedACKs + 1 {
 		fmt.Fprint(&fixture, "+1us mark qpn=17 stream=request seq=1\n+1us mark qpn=17 stream=ack seq=1 arrived=1\n")
 	}
 	got := weigh(t, fixture.String())[2+earlyMarks:]
-	if want := append(slices.Repeat([]Importance{Needed}, 2*earlyACKs), Routine, Routine); !slices.Equal(got, want) {
+	if want := append(slices.Repeat([]Importance{Needed}, 2*event.MarkedACKs), Routine, Routine); !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 }
