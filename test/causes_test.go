@@ -1,6 +1,7 @@
 package test
 
 import (
+	"fmt"
 	"slices"
 	"testing"
 
@@ -40,7 +41,7 @@ var setUpBeforeAccept = confirmed("cm-slow-accept", "server (pid").perhaps()
 func rnrScenarios(g *guest, link string) []scenario {
 	rnr := confirmed("rnr-retry", "server (pid", "had no receive", "min_rnr_timer 0 = 655.36 ms")
 	late := "rnr late" + link
-	return append([]scenario{
+	return slices.Concat([]scenario{
 		play("rnr healthy" + link),
 		play(late+" --late-ms 50", rnr.in("ibv_get_cq_event").from("rnr.c"), confirmed("peer-late").of("server").after("client")),
 		play(late+" --wait poll", rnr.in("poll").from("rnr.c")),
@@ -49,12 +50,21 @@ func rnrScenarios(g *guest, link string) []scenario {
 		play(late+" --wait busy", rnr),
 		play("rnr short-ack"+link, rnr),
 		play("rnr cm"+link, rnr.in("ibv_get_cq_event").from("rnr.c"), setUpBeforeAccept),
-	}, onlyOn61(g,
+	}, doubledNAK(g, late, rnr), onlyOn61(g,
 		play("rnr cm-healthy", setUpBeforeAccept),
 		play("rnr healthy --wait busy"),
 		play(late+" --srq", confirmed("rnr-retry", "in its shared receive queue", "srq_limit")),
 		play(late+" --timer 24", confirmed("rnr-retry", "min_rnr_timer 24 = 40.96 ms")),
-	)...)
+	))
+}
+
+// doubledNAK costs 5.10's Soft-RoCE a second RNR wait, whose resend looks like that of a lost ACK.
+func doubledNAK(g *guest, command string, rnr verdict) []scenario {
+	if g.Kernel() != lab.Linux510 {
+		return nil
+	}
+	const netem = "tc qdisc change dev veth-far0 root netem delay 2ms duplicate"
+	return []scenario{play(fmt.Sprintf("{ %s 100%% && %s && %[1]s 0%%; }", netem, command), rnr.times(2))}
 }
 
 func latePeerScenarios(g *guest) []scenario {

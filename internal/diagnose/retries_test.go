@@ -14,6 +14,11 @@ const (
 		755900us transport step=recovered psn=1000`
 	refuses = "100050us transport step=rnr-nak-sent psn=1000 backoff_ns=655360us"
 
+	// The packet that backsOff saw acknowledged goes out once more.
+	resendsAgain = `
+		1419500us transport step=ack-timeout psn=1000 sent_age_ns=663900us
+		1419900us transport step=recovered psn=1000`
+
 	// One ACK timeout, from 100 to 2250 ms.
 	timesOut = `
 		2249500us transport step=ack-timeout psn=1000 sent_age_ns=2149400us
@@ -52,6 +57,9 @@ func TestRNRRetry(t *testing.T) {
 			756ms transport step=resent psn=1000
 			760ms transport step=rnr-nak-received psn=1001 backoff_ns=655360us
 			1416ms transport step=recovered psn=1001`)}, "client rnr-retry confirmed; client rnr-retry confirmed", ""},
+		{"a second NAK that is acted on after the ACK", ends{client.Does(sleeps(100, 756), sleeps(757, 1420),
+			"100090us transport step=rnr-nak-received psn=1000 backoff_ns=655360us", backsOff, resendsAgain)},
+			"client rnr-retry confirmed; client rnr-retry confirmed", "acting on a second NAK"},
 		{"for ever", ends{client.Does(hangs(100, 1000), `
 			101ms transport step=rnr-nak-received psn=1000 backoff_ns=655360us
 			757ms transport step=resent psn=1000
@@ -90,6 +98,10 @@ func TestRetransmit(t *testing.T) {
 		{"the ACK was lost", ends{waiter, server.Does("2249700us transport step=duplicate-request psn=1000")},
 			"client retransmit confirmed", "The ACK was lost|!The message was lost"},
 		{"the receiver lost events", ends{waiter, server.Does(eventsLost)}, "client retransmit confirmed", "!The ACK was lost|!The message was lost"},
+		{"the next message is lost after two NAKs", ends{client.Does("1ms qp_attr timeout=17",
+			"100090us transport step=rnr-nak-received psn=1000 backoff_ns=655360us", backsOff, `
+			1419500us transport step=ack-timeout psn=1001 sent_age_ns=660ms
+			1419900us transport step=recovered psn=1001`)}, "client rnr-retry confirmed; client retransmit confirmed", ""},
 		{"a sender that polls", ends{client.Does(timesOut)}, "client retransmit confirmed", "lasts 2149ms"},
 		{"hfi1", ends{hfiClient.Does(sleeps(100, 2250), "2249ms transport step=ack-timeout psn=-1", "3s sample"), hfiServer},
 			"client retransmit confirmed", "server (pid 20 on host2, QP 18)|!PSN"},

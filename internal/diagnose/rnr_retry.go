@@ -78,6 +78,9 @@ func (a *analysis) blameRNR(f *Finding, host *merge.Host, episode *stall.Episode
 	f.Summary = a.describeRNR(merge.End{Host: host, QP: qp}) + " " + describeRNRTimer(episode.Backoff)
 	f.addEvidence("%s received %s asking for a wait of %s, and made no progress for %s.", nameQP(qp),
 		units.Count(episode.NAKs, "RNR NAK"), units.Timer(episode.Backoff), units.Duration(episode.Duration()))
+	if episode.Deferred {
+		f.addEvidence("The message had arrived by then, and so had its ACK. The driver was acting on a second NAK from the wait before.")
+	}
 	if episode.Ongoing && qp.Has(event.AttrRNRRetry) && qp.Attr.RNRRetry == 7 {
 		f.addEvidence("rnr_retry is 7, which means no limit: it will wait for ever, with no error.")
 	}

@@ -26,7 +26,9 @@ type Episode struct {
 	// Ongoing is true if it was still retrying when the QP or the recording ended.
 	Ongoing bool
 	// Estimated is true if Start was worked out from the QP's timeout.
-	Estimated               bool
+	Estimated bool
+	// Deferred is true if its NAK came during the episode before, and the driver acted on it only now.
+	Deferred                bool
 	NAKs, Timeouts, SeqNAKs int64
 	Backoff                 time.Duration
 	// PSN is the first packet that was held up, or -1.
@@ -35,6 +37,7 @@ type Episode struct {
 
 	closed     bool
 	backingOff bool
+	resends    int64
 }
 
 // Step is an event.Transport with its time.
@@ -99,6 +102,10 @@ func appendSparse(times []int64, now, gap int64) []int64 {
 
 func (q *QP) addSenderStep(step Step, pause int64) {
 	timeout := int64(event.ACKTimeout(q.Attr.Timeout))
+	if deferred := q.deferredBackoff(step); deferred != nil {
+		q.Episodes = append(q.Episodes, deferred)
+		step.Step = event.StepResent
+	}
 	if step.Step == event.StepTimedOut && step.SentAge > 0 && step.SentAge < timeout/2 {
 		// Too early for the timer: rxe also resends when its own transmission fails.
 		step.Step = event.StepResent
@@ -118,6 +125,25 @@ func (q *QP) addSenderStep(step Step, pause int64) {
 	if step.Step == event.StepRecovered {
 		episode.Ongoing = false
 		q.closeEpisode(pause)
+	}
+}
+
+// deferredBackoff returns the RNR wait that this resend ends, if it only looks like an ACK timeout.
+// On 5.10, rxe reads no answers during an RNR wait. A second NAK stays queued ahead of the ACK,
+// and costs a second wait for a message that has arrived.
+func (q *QP) deferredBackoff(step Step) *Episode {
+	if step.Step != event.StepTimedOut || step.PSN < 0 || len(q.Episodes) == 0 {
+		return nil
+	}
+	before := q.Episodes[len(q.Episodes)-1]
+	ack := before.Steps[len(before.Steps)-1]
+	if before.NAKs <= before.resends || ack.Step != event.StepRecovered || ack.PSN != step.PSN ||
+		step.Time-ack.Time > timerSlack*int64(before.Backoff)+answerTime {
+		return nil
+	}
+	return &Episode{
+		Span: Span{ack.Time, ack.Time}, QP: q, RNR: true, Deferred: true, NAKs: before.NAKs - before.resends,
+		Backoff: before.Backoff, PSN: step.PSN, Steps: []Step{ack}, backingOff: true,
 	}
 }
 
@@ -159,6 +185,9 @@ func (e *Episode) take(step Step) {
 		e.Timeouts += count
 	case event.StepSeqNAKReceived:
 		e.SeqNAKs += count
+	case event.StepResent:
+		e.resends += count
+		e.backingOff = false
 	default:
 		e.backingOff = false
 	}

@@ -4,16 +4,17 @@
 
 #include <rdma/rdma_verbs.h>
 
-enum { ACK_TIMEOUT_67_MS = 14 };
+/* Shorter than the RNR wait, and longer than any pause that emulation causes. */
+enum { ACK_TIMEOUT_268_MS = 16 };
 
 static struct settings settings;
-static int late_ms;
+static int late_ms, good_rounds = GOOD_ROUNDS;
 
 static void late_client(int link)
 {
 	struct endpoint *end = connect_endpoint(link, settings);
 
-	ask_rounds(end, GOOD_ROUNDS);
+	ask_rounds(end, good_rounds);
 	expect_stall(ask_early(end));
 	close_endpoint(end);
 }
@@ -23,16 +24,24 @@ static void late_server(int link)
 	struct endpoint *end = connect_endpoint(link, settings);
 
 	fact("min_rnr_timer", settings.rnr_timer);
-	answer_rounds(end, GOOD_ROUNDS);
+	answer_rounds(end, good_rounds);
 	answer_late(end, late_ms);
 	close_endpoint(end);
 }
 
+/* No round comes first: Soft-RoCE leaves its ACK timer running, to fire at any point of the next send. */
 static void short_ack_client(int link)
 {
-	settings.ack_timeout = ACK_TIMEOUT_67_MS;
+	good_rounds = 0;
+	settings.ack_timeout = ACK_TIMEOUT_268_MS;
 	settings.retry_count = 7;
 	late_client(link);
+}
+
+static void short_ack_server(int link)
+{
+	good_rounds = 0;
+	late_server(link);
 }
 
 static void timely_client(int link)
@@ -138,7 +147,7 @@ static void cm_timely_server(int link)
 static const struct mode modes[] = {
 	{ "healthy", "every receive is posted in time", timely_client, timely_server },
 	{ "late", "one receive is posted late", late_client, late_server },
-	{ "short-ack", "late, with an ACK timeout of 67 ms", short_ack_client, late_server },
+	{ "short-ack", "late, with an ACK timeout of 268 ms", short_ack_client, short_ack_server },
 	{ "cm", "late, with rdma_cm and rdma_get_send_comp", cm_late_client, cm_late_server },
 	{ "cm-healthy", "cm, with the receive in time", cm_timely_client, cm_timely_server },
 	{ 0 },
