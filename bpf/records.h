@@ -6,6 +6,9 @@
 
 #include "kernel.h"
 
+// What is never thinned. The rules of diagnosis rely on these, in traces already written too.
+enum always_kept { FIRST_MARKS = 8, FIRST_SUCCESSES = 256 };
+
 enum record_type {
 	RECORD_THREAD = 1,
 	RECORD_EXIT,
@@ -195,6 +198,7 @@ struct device_file {
 
 // bpf2go sees only the types that a global refers to.
 #define EXPORT_TYPE(kind, name) const kind name *const exported_##name __attribute__((unused))
+EXPORT_TYPE(enum, always_kept);
 EXPORT_TYPE(enum, record_type);
 EXPORT_TYPE(struct, header);
 EXPORT_TYPE(struct, thread_record);

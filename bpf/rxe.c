@@ -59,11 +59,11 @@ static __always_inline bool psn_after(u32 psn, u32 other)
 	return (s32)((psn - other) << 8) > 0;
 }
 
-// marked picks the packets that align clocks: a QP's first eight, then one PSN in 64. The hash
+// marked picks the packets that align clocks: a QP's first few, then one PSN in 64. The hash
 // makes both ends choose alike, whatever the stride of acknowledged PSNs.
 static __always_inline bool marked(u8 *so_far, u32 psn)
 {
-	if (*so_far >= 8)
+	if (*so_far >= FIRST_MARKS)
 		return (psn * 0x9e3779b1) >> 26 == 0;
 	++*so_far;
 	return true;

@@ -141,7 +141,7 @@ static __always_inline bool note_completion(struct cq *cq, u8 armed, bool solici
 	return raises;
 }
 
-// is_routine picks the completions that are only counted. Once a QP has had 256 successes running,
+// is_routine picks the completions that are only counted. Once a QP has had its FIRST_SUCCESSES running,
 // one a millisecond is kept: so is any that follows a pause, which is the one that ends a stall.
 static __always_inline bool is_routine(struct cq *cq, u32 qpn, u32 status)
 {
@@ -150,7 +150,7 @@ static __always_inline bool is_routine(struct cq *cq, u32 qpn, u32 status)
 
 	if (status || qpn != cq->successful_qpn || gap >= settings.stall / 2)
 		run->run = 0;
-	if (run->run < 256) {
+	if (run->run < FIRST_SUCCESSES) {
 		run->run++;
 	} else if (gap < MILLISECOND && gap < settings.stall / 8) {
 		run->skipped++;

@@ -125,8 +125,6 @@ func (w *wait) missingMessage(sender merge.End, receivers []merge.End) (sent int
 	if burst.Count == 0 || burst.End < life.Start || burst.End > life.End {
 		return 0, false
 	}
-	// The probes record every completion of so long a run, and thin a longer one.
-	const wholeRun = 256
 	var near, total int64
 	for _, receiver := range receivers {
 		host := receiver.Host
@@ -139,7 +137,7 @@ func (w *wait) missingMessage(sender merge.End, receivers []merge.End) (sent int
 		for _, received := range touching(receiver.QP.Received, span, burstSpan) {
 			near += received.Count
 		}
-		if total += lastBurst(receiver.QP.Received, span.End).Total; near >= min(burst.Count, wholeRun) || total >= burst.Total {
+		if total += lastBurst(receiver.QP.Received, span.End).Total; near >= min(burst.Count, event.WholeRun) || total >= burst.Total {
 			return 0, false
 		}
 	}

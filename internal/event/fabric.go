@@ -31,6 +31,9 @@ type Mark struct {
 // MarkedACKs is how many of a QP's first acknowledgements the Soft-RoCE probes all mark. Their absence shows a stuck request.
 const MarkedACKs = 8
 
+// WholeRun is the longest run of a QP's successful completions that the probes do not thin.
+const WholeRun = 256
+
 // Async is an asynchronous event on a QP, a CQ, or else a port or device.
 type Async struct {
 	Code   AsyncCode `json:"code"`

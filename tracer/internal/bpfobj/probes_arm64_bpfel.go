@@ -13,6 +13,13 @@ import (
 	"github.com/cilium/ebpf"
 )
 
+type ProbesAlwaysKept uint32
+
+const (
+	ProbesAlwaysKeptFIRST_MARKS     ProbesAlwaysKept = 8
+	ProbesAlwaysKeptFIRST_SUCCESSES ProbesAlwaysKept = 256
+)
+
 type ProbesAsyncRecord struct {
 	_      structs.HostLayout
 	Header ProbesHeader
@@ -441,6 +448,7 @@ const (
 	ProbesProgThreadRename             = "thread_rename"
 	ProbesProgThreadSwitch             = "thread_switch"
 	ProbesProgThreadWaking             = "thread_waking"
+	ProbesVarExportedAlwaysKept        = "exported_always_kept"
 	ProbesVarExportedAsyncRecord       = "exported_async_record"
 	ProbesVarExportedCmHook            = "exported_cm_hook"
 	ProbesVarExportedCmRecord          = "exported_cm_record"
@@ -629,6 +637,7 @@ type ProbesMapSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type ProbesVariableSpecs struct {
+	ExportedAlwaysKept       *ebpf.VariableSpec `ebpf:"exported_always_kept"`
 	ExportedAsyncRecord      *ebpf.VariableSpec `ebpf:"exported_async_record"`
 	ExportedCmHook           *ebpf.VariableSpec `ebpf:"exported_cm_hook"`
 	ExportedCmRecord         *ebpf.VariableSpec `ebpf:"exported_cm_record"`
@@ -703,6 +712,7 @@ func (m *ProbesMaps) Close() error {
 //
 // It can be passed to LoadProbesObjects or ebpf.CollectionSpec.LoadAndAssign.
 type ProbesVariables struct {
+	ExportedAlwaysKept       *ebpf.Variable `ebpf:"exported_always_kept"`
 	ExportedAsyncRecord      *ebpf.Variable `ebpf:"exported_async_record"`
 	ExportedCmHook           *ebpf.Variable `ebpf:"exported_cm_hook"`
 	ExportedCmRecord         *ebpf.Variable `ebpf:"exported_cm_record"`
