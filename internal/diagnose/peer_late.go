@@ -47,6 +47,7 @@ func (a *analysis) blamePeer(w *wait, f *Finding) {
 		f.NotExcluded = append(f.NotExcluded, "whatever happened before the recording began")
 	}
 	if sent, own := w.ownLateSend(); own {
+		f.idle = true
 		f.Summary = fmt.Sprintf("%s (pid %d) waited in %s while its own process had nothing in flight.", w.thread(), w.PID, w.call())
 		f.addStep(w.host, sent, w.subject.DeviceName, fmt.Sprintf("QP %d sends, after a pause", w.subject.QPN))
 		f.Advice = "A thread that serves a CQ idles like this, and it is no fault. If the wait was not expected, look at the thread that posts."

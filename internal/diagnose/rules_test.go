@@ -64,7 +64,7 @@ func inBrief(f *Finding) string {
 }
 
 func inFull(f *Finding) string {
-	lines := slices.Concat([]string{fmt.Sprintf("lasts %dms", f.Duration.Milliseconds()), f.Summary, f.Advice}, f.Evidence)
+	lines := slices.Concat([]string{fmt.Sprintf("lasts %dms", f.Duration.Milliseconds()), "title: " + f.Title(), f.Summary, f.Advice}, f.Evidence)
 	for _, cause := range f.RuledOut {
 		lines = append(lines, "ruled out: "+cause)
 	}

@@ -9,8 +9,6 @@ import (
 	"github.com/rdmatrace/rdmatrace/internal/units"
 )
 
-const recordBothEnds = "Record both ends again with 'rdmatrace record --calls', and give both traces to 'rdmatrace report'."
-
 // doubts leaves a wait undetermined unless everything at this end was seen, and was in order.
 // Silence clears this end only where something would have been heard.
 func (a *analysis) doubts(w *wait, f *Finding) bool {
@@ -18,15 +16,27 @@ func (a *analysis) doubts(w *wait, f *Finding) bool {
 		w.admitLoss(f)
 		return true
 	}
-	reason, advice := w.blindSpot()
+	reason, advice := a.blindSpot(w)
 	if reason == "" {
-		reason, advice = w.unexplainedDelay(), recordBothEnds
+		reason, advice = w.unexplainedDelay(), a.adviseOnRecording(w)
 	}
 	if reason == "" {
 		return a.explainUnannounced(w, f) || a.explainInFlight(w, f)
 	}
 	w.admit(f, reason, advice)
 	return true
+}
+
+// adviseOnRecording asks only for what this recording lacked.
+func (a *analysis) adviseOnRecording(w *wait) string {
+	if !w.host.Noted(event.TopicCallsSeen) {
+		return "Record both ends again with 'rdmatrace record --calls', and give both traces to 'rdmatrace report'."
+	}
+	if _, traced := a.job.Peer(w.subject); !traced {
+		return "Record the other end at the same time, and give both traces to 'rdmatrace report'."
+	}
+	return "Both ends were recorded, so look at what each did with 'rdmatrace timeline --finding ID'. " +
+		"'rdmatrace bundle' packs that for your vendor."
 }
 
 func (w *wait) admit(f *Finding, reason, advice string) {
@@ -41,7 +51,7 @@ func (w *wait) admitLoss(f *Finding) {
 }
 
 // blindSpot says what could not be seen, if anything, and how to see it.
-func (w *wait) blindSpot() (reason, advice string) {
+func (a *analysis) blindSpot(w *wait) (reason, advice string) {
 	const runDoctor = "Run 'rdmatrace doctor' on that host, fix what it reports, and record again."
 	for _, note := range w.host.NotesOn(w.PID) {
 		if note.Topic == event.TopicDataPathHidden {
@@ -52,7 +62,7 @@ func (w *wait) blindSpot() (reason, advice string) {
 		return "The scheduler's probes were not attached.", runDoctor
 	}
 	if count, _ := w.alive(w.Span); count == 0 {
-		return "No QP that completes into the thread's channel was seen.", recordBothEnds
+		return "No QP that completes into the thread's channel was seen.", a.adviseOnRecording(w)
 	}
 	for _, qp := range w.countedQPs(w.countedPorts) {
 		port := w.host.PortOf(qp)

@@ -175,12 +175,13 @@ func TestPeerLate(t *testing.T) {
 		{"CQs that could not be decoded", ends{client.Does("3us qp type=RC send_cq=0 recv_cq=0", hangs(100, 756))},
 			"client peer-late likely ongoing", "the peer (QP 18"},
 		{"a thread that serves a CQ", ends{client.Does(sleeps(100, 756), sendsLate, "755900us completion opcode=send")},
-			"client peer-late likely", "had nothing in flight"},
+			"client peer-late likely", "had nothing in flight|title: an idle thread"},
 	})
 }
 
 func TestUndetermined(t *testing.T) {
-	const want = "client undetermined none"
+	const want, calls = "client undetermined none", "0 note topic=calls-seen"
+	slowRead := sleeps(100, 756) + "\n755900us completion opcode='RDMA read'"
 	checkRules(t, []ruleCase{
 		{"lost events", ends{client.Does(sleeps(100, 756), eventsLost)}, want, "3 events from that time went missing (ring buffer full)"},
 		{"events lost at another time", ends{client.Does(sleeps(1000, 1756), eventsLost)}, "client peer-late likely", ""},
@@ -190,7 +191,9 @@ func TestUndetermined(t *testing.T) {
 		{"a hidden data path", ends{mlxClient.Does(sleeps(100, 756), "1ms note topic=data-path-hidden note='pid 10 uses DEVX: data path not visible'")},
 			want, "data path not visible|UCX_TLS"},
 		{"no QP", ends{client.Does("50ms qp_destroy", sleeps(100, 756))}, want, "No QP"},
-		{"a slow send with no retry", ends{client.Does(sleeps(100, 756), "755900us completion opcode='RDMA read'")}, want, "this end's own RDMA read"},
+		{"a slow send with no retry", ends{client.Does(slowRead)}, want, "this end's own RDMA read|record --calls"},
+		{"the same under --calls", ends{client.Does(slowRead, calls)}, want, "Record the other end|!record --calls"},
+		{"the same with both ends", ends{client.Does(slowRead, calls), server}, want, "rdmatrace timeline|!Record "},
 		{"the workload was not long on its channel", ends{mlxClient.Does("756ms call op=await duration_ns=656ms")}, want, "lost its CPU in user space"},
 		{"the workload polled past its completion", ends{client.Does("2us cq channel=0", "3us qp type=RC", "99ms completion", "101ms completion", "756ms call op=await duration_ns=656ms")},
 			want, "waited in ibv_poll_cq|No completion came late"},
