@@ -4,8 +4,11 @@ SHELL := bash
 export TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/rdmatrace/tools
 export PATH := $(TOOLS)/go/bin:$(PATH)
 
-LINT_VERSION := v2.15.0
-LINT := $(TOOLS)/golangci-lint-$(LINT_VERSION)/golangci-lint
+# Releases are built so. With one set of flags, every target shares what Go has compiled.
+export GOFLAGS := -trimpath $(shell go env GOFLAGS 2>/dev/null)
+
+export LINT_VERSION := 2.12.2
+LINT := $(TOOLS)/golangci-lint-$(LINT_VERSION)/bin/golangci-lint
 
 # Selects guest cases, as in: make test-guest RUN=Guest/5.10/rnr
 RUN := .
@@ -56,19 +59,18 @@ bench:
 	$(BENCH) -bench=Page ./internal/report/html
 
 lint:
-	@scripts/deps build
-	@test -x $(LINT) || GOBIN=$(dir $(LINT)) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+	@scripts/deps lint
 	! gofmt -l . | grep .
 	go vet ./...
 	$(LINT) run
-	CGO_CFLAGS='-O2 -Wall -Werror' go build ./...
+	CGO_CFLAGS='-O2 -Wall -Werror' go build $$(go list -f '{{if .CgoFiles}}{{.ImportPath}}{{end}}' ./...)
 	for source in test/programs/*.c; do cc -O1 -Wall -Werror -c -o /dev/null $$source || exit; done
 
-# Traces must open on machines that cannot record them. -trimpath shares the work with dist.
+# Traces must open on machines that cannot record them.
 portable:
 	@scripts/deps build
 	for target in linux/arm64 darwin/arm64 windows/amd64; do \
-		CGO_ENABLED=0 GOOS=$${target%/*} GOARCH=$${target#*/} go build -trimpath ./... || exit; \
+		CGO_ENABLED=0 GOOS=$${target%/*} GOARCH=$${target#*/} go build ./... || exit; \
 	done
 
 demo: build

@@ -54,6 +54,7 @@ func (g *guest) wantExactCounts(others ...string) *callLog {
 }
 
 func testCallsExact(t *testing.T, g *guest) {
+	g.randomizeAddresses()
 	g.run(`rdmatrace record --calls -o t.rdt -- sh -ec '` + everyCall + `' 2>log`)
 	g.wantExactCounts().wantSight(alwaysSeen)
 	g.report("t.rdt").wantComplete()

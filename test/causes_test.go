@@ -22,6 +22,7 @@ func onlyOn61(g *guest, scenarios ...scenario) []scenario {
 }
 
 func testCauses(t *testing.T, g *guest) {
+	g.randomizeAddresses()
 	var link string
 	if g.Kernel() == lab.Linux510 {
 		link = addDelayedLink(t, g)

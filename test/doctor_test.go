@@ -8,6 +8,7 @@ import (
 
 	"github.com/rdmatrace/rdmatrace/internal/doctor"
 	"github.com/rdmatrace/rdmatrace/internal/facts"
+	"github.com/rdmatrace/rdmatrace/internal/lab"
 )
 
 // asNobody runs a command as an ordinary user.
@@ -68,7 +69,10 @@ func testDoctor(t *testing.T, g *guest) {
 			t.Errorf("got %+v with %+v", device, coverage)
 		}
 	}
-	wantContains(t, g.run(`rdmatrace doctor`), "Device rxe0", "LID 42", "can confirm", "Ready to record.")
+	// The text is made from the same report, whatever the kernel.
+	if g.Kernel() == lab.Linux61 {
+		wantContains(t, g.run(`rdmatrace doctor`), "Device rxe0", "LID 42", "can confirm", "Ready to record.")
+	}
 }
 
 func testDoctorUnprivileged(t *testing.T, g *guest) {

@@ -14,9 +14,11 @@ import (
 )
 
 // prelude begins every script. Waiting for a condition, never for a time, is
-// what keeps a case from depending on the machine's load.
+// what keeps a case from depending on the machine's load. nap is a sleep without
+// an exec: under emulation, a loop of those takes a core from the other guest.
 const prelude = `set -e
-await() { until "$@" &>/dev/null; do sleep 0.1; done; }
+nap() { read -rt 0.2 <>/run/silent || true; }
+await() { until "$@" &>/dev/null; do nap; done; }
 await_tcp() { await grep -q ":$(printf %04X "$1") 0*:0000 0A" /proc/net/tcp /proc/net/tcp6; }
 `
 
@@ -97,6 +99,13 @@ func (b *background) wait() string {
 		b.guest.t.Fatalf("the script exited with status %d:\n%s", result.Status, b.script)
 	}
 	return result.Output
+}
+
+// randomizeAddresses undoes the lab's norandmaps for a case that follows addresses across processes.
+func (g *guest) randomizeAddresses() {
+	const setting = " >/proc/sys/kernel/randomize_va_space"
+	g.t.Cleanup(func() { g.run("echo 0" + setting) })
+	g.run("echo 2" + setting)
 }
 
 // path is where the host finds a file of the case's folder.

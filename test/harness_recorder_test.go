@@ -14,7 +14,7 @@ const recorderFunctions = `
 		local name=$1; shift
 		rdmatrace record -o $name.rdt "$@" 2>$name.log &
 		declare -g $name=$!
-		until grep -qs recording $name.log; do kill -0 $! || { cat $name.log; return 1; }; sleep 0.1; done
+		until grep -qs recording $name.log; do kill -0 $! || { cat $name.log; return 1; }; nap; done
 	}
 	stop_recorder() { kill -INT ${!1}; wait ${!1}; }
 `

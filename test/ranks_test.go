@@ -101,7 +101,7 @@ func testRanks(t *testing.T, g *guest) {
 	g.installRecorder()
 	script := `here=$PWD; cd /run/job
 		cat >app <<-'APP'
-			touch up$SLURM_PROCID; until [ -e go ]; do sleep 0.2; done
+			touch up$SLURM_PROCID; until [ -e go ]; do sleep 0.5; done
 			read -r word; echo "out $word"; echo "err $word" >&2
 			[ $SLURM_PROCID != 4 ] || rnr late >/dev/null
 			exit $((10 + SLURM_PROCID))
@@ -146,7 +146,7 @@ func testRanks(t *testing.T, g *guest) {
 
 func testRankDeaths(t *testing.T, g *guest) {
 	g.installRecorder()
-	const app = ` -- sh -c 'touch up$SLURM_JOB_ID$SLURM_PROCID; until [ -e go$SLURM_JOB_ID ]; do sleep 0.2; done; rnr late >/dev/null; exit 7'`
+	const app = ` -- sh -c 'touch up$SLURM_JOB_ID$SLURM_PROCID; until [ -e go$SLURM_JOB_ID ]; do sleep 0.5; done; rnr late >/dev/null; exit 7'`
 	output := g.run(`here=$PWD; cd /run/job; set +e
 		# The rank that started the recorder is killed, with its whole process group.
 		setsid ` + asRank(1, 0, 2) + `rdmatrace record -o rank.rdt` + app + ` & first=$!

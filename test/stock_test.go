@@ -68,7 +68,7 @@ func recordStockPrograms(t *testing.T, g *guest, flags, faulty string) *report {
 		}
 	}
 	g.run(fmt.Sprintf(`
-		export -f await await_tcp
+		export -f nap await await_tcp
 		export UCX_IB_GID_INDEX=1
 		cat >stock.sh <<'END'
 %s

@@ -14,8 +14,9 @@ import (
 const kvmVariable = "RDMATRACE_LAB_KVM"
 
 // Without the two clock options every timestamp reads the slow emulated HPET.
-// nokaslr makes a frozen CPU's address the same in every boot.
-const kernelCommandLine = "console=ttyS0 quiet panic=-1 tsc=reliable clocksource=tsc mitigations=off nokaslr"
+// nokaslr makes a frozen CPU's address the same in every boot. norandmaps lets QEMU
+// keep its translation of a program and its libraries, which halves the cost of an exec.
+const kernelCommandLine = "console=ttyS0 quiet panic=-1 tsc=reliable clocksource=tsc mitigations=off nokaslr norandmaps"
 
 func (g *Guest) qemuArguments(cache kernelCache, initramfs string) []string {
 	return slices.Concat(

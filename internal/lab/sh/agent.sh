@@ -74,6 +74,8 @@ set -e
 ulimit -l unlimited
 set_up_modules
 set_up_network
+# Nothing is ever written to it, so a read with a timeout is a sleep.
+mkfifo -m 666 /run/silent
 cd /mnt
 exec 3<>"$(echo /dev/vport*)"
 set +e

@@ -5,6 +5,8 @@ set -euo pipefail
 export PATH=$PATH:/usr/sbin:/sbin
 apt_options=(-oDir::State::Lists="$PWD/apt/lists" -oDir::Cache="$PWD/apt" -oAPT::Sandbox::User=root
 	-oAcquire::Languages=none -oAcquire::Retries=3)
+# Container images turn this cache off, and every call of apt then parses the lists anew.
+apt_options+=(-oDir::Cache::pkgcache=pkgcache.bin)
 
 fail() {
 	echo "$*" >&2
@@ -12,24 +14,34 @@ fail() {
 }
 
 # update_lists [11] fetches this machine's lists, or Debian 11's if told to or if $KERNEL is its.
-# An unreachable third-party source is no reason to stop: a package that is
-# really missing is reported when it is asked for.
 update_lists() {
 	mkdir -p apt/lists/partial
-	apt-get "${apt_options[@]}" update -qq || true
 	if [[ ${1:-} == 11 || $KERNEL == 5.10 ]]; then
-		use_debian_11
-		apt-get "${apt_options[@]}" update -qq
+		lists_are_fresh || find_debian_11
+		apt_options+=(-oDir::Etc::SourceList="$PWD/apt/sources.list" -oDir::Etc::SourceParts=-)
+	fi
+	lists_are_fresh || fetch_lists
+}
+
+lists_are_fresh() {
+	[[ $(find apt -maxdepth 1 -name updated -mmin -30) ]]
+}
+
+# An unreachable third-party source is no reason to stop: a package that is
+# really missing is reported when it is asked for.
+fetch_lists() {
+	if apt-get "${apt_options[@]}" update -qq --error-on=any; then
+		touch apt/updated
 	fi
 }
 
 # Debian 11's packages come from the mirror that serves this machine's release.
-use_debian_11() {
+find_debian_11() {
 	local mirror
+	apt-get "${apt_options[@]}" update -qq || true
 	mirror=$(apt-get "${apt_options[@]}" indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
 	[[ $mirror ]] || fail "apt reaches no Debian mirror: check its sources"
 	echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror bullseye main" >apt/sources.list
-	apt_options+=(-oDir::Etc::SourceList="$PWD/apt/sources.list" -oDir::Etc::SourceParts=-)
 }
 
 # unpack FOLDER PACKAGE... downloads the packages and unpacks them into a new FOLDER.
