@@ -50,7 +50,7 @@ func waitForLock(ctx context.Context, path string) (fileLock, error) {
 		return lock, nil
 	case <-ctx.Done():
 		go func() {
-			<-result //nolint:errcheck // The lock is not wanted any more, whether or not it came.
+			<-result // The lock is not wanted any more, whether or not it came.
 			lock.release()
 		}()
 		return fileLock{}, ctx.Err()
