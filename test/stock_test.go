@@ -35,11 +35,12 @@ func symmetric(command, ready, done string) stockProgram {
 	return stockProgram{server: command, client: command + " $IP", ready: ready, done: done}
 }
 
+// perftest is given rdma_cm's ACK timeout, since its own is one that emulation can outlast.
 var stockPrograms = []stockProgram{
-	symmetric("ib_send_lat -d rxe0 -x 1 -F -n 20", awaitDefaultPort, "t_typical"),
-	symmetric("ib_send_lat -d rxe0 -x 1 -F -n 20 -e", awaitDefaultPort, "t_typical"),
-	symmetric("LD_PRELOAD=$PWD/await_listener.so ib_send_lat -d rxe0 -x 1 -F -n 20 -R", awaitCMListener, "t_typical"),
-	symmetric("ib_write_bw -d rxe0 -x 1 -F -n 20 -s 4096", awaitDefaultPort, "BW average"),
+	symmetric("ib_send_lat -d rxe0 -x 1 -F -u 19 -n 20", awaitDefaultPort, "t_typical"),
+	symmetric("ib_send_lat -d rxe0 -x 1 -F -u 19 -n 20 -e", awaitDefaultPort, "t_typical"),
+	symmetric("LD_PRELOAD=$PWD/await_listener.so ib_send_lat -d rxe0 -x 1 -F -u 19 -n 20 -R", awaitCMListener, "t_typical"),
+	symmetric("ib_write_bw -d rxe0 -x 1 -F -u 19 -n 20 -s 4096", awaitDefaultPort, "BW average"),
 	symmetric("ibv_rc_pingpong -d rxe0 -g 1 -e -n 20", awaitDefaultPort, "20 iters"),
 	symmetric("ibv_srq_pingpong -d rxe0 -g 1 -e -q 4 -n 20", awaitDefaultPort, "20 iters"),
 	symmetric("ibv_ud_pingpong -d rxe0 -g 1 -e -s 512 -n 20", awaitDefaultPort, "20 iters"),
@@ -82,10 +83,16 @@ END
 	r.wantComplete()
 	stock := *r
 	// The test programs name their processes so.
-	stock.Findings = r.where(func(f finding) bool { return f.Comm != "client" && f.Comm != "server" })
+	stock.Findings = r.where(func(f finding) bool { return f.Comm != "client" && f.Comm != "server" && !outlastsFixedTimeout(f) })
 	// Emulation makes these true at any length: UCX takes a second to register 36 MiB.
 	stock.wantNoAccusation(noiseCauses...)
 	return r
+}
+
+// outlastsFixedTimeout recognises a true ACK timeout: rdma-core's examples fix theirs at 67 ms, which is within a guest's noise.
+func outlastsFixedTimeout(f finding) bool {
+	return strings.HasPrefix(f.Comm, "ibv_") && f.Cause == "retransmit" && !f.Estimated &&
+		f.Duration >= event.ACKTimeout(14) && f.Duration <= noiseCeiling
 }
 
 func wantStockProgramsProbed(t *testing.T, g *guest) {

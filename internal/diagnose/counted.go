@@ -18,6 +18,8 @@ const (
 	timerSlack = 4
 	// stepSlack allows for a step just before a wait begins, or a reading just after it ends.
 	stepSlack = 5 * time.Millisecond
+	// softwareDelay is how long a busy host may keep a Soft-RoCE packet in flight, and lose nothing.
+	softwareDelay = 100 * time.Millisecond
 )
 
 // countedRetry is a counter step, and the time that it could have cost one QP.
@@ -196,14 +198,22 @@ func (a *analysis) countedTimeouts(end merge.End, w *wait) []countedRetry {
 		if timeout != 0 {
 			costs.Start = step.Start - timerSlack*timersIn(step, timeout)
 		}
-		// On a busy port, some short wait or other is bound to lie around any step.
-		byChance := step.Meaning == counters.ACKTimeout && !w.Ongoing && w.Duration() < timeout/timerSlack &&
-			(timerStrays(end) || a.othersOnPort(end, step) != 0)
-		if !byChance && !a.isOtherRetry(end, step) {
+		if !a.fitsByChance(end, w, step, timeout) && !a.isOtherRetry(end, step) {
 			found = append(found, countedRetry{step, costs})
 		}
 	}
 	return found
+}
+
+// fitsByChance guards short waits on a busy port, where one or other is bound to lie around any step.
+func (a *analysis) fitsByChance(end merge.End, w *wait, step *stall.CounterStep, timeout time.Duration) bool {
+	switch {
+	case step.Meaning != counters.ACKTimeout || w.Ongoing:
+		return false
+	case timerStrays(end):
+		return w.Duration() < max(timeout/timerSlack, min(timeout, softwareDelay))
+	}
+	return w.Duration() < timeout/timerSlack && a.othersOnPort(end, step) != 0
 }
 
 // timerStrays is true of Soft-RoCE, which does not restart its ACK timer for each send. On a busy QP the timer

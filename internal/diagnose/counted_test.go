@@ -103,10 +103,13 @@ func TestBystandersOfAPortsCounters(t *testing.T) {
 
 func TestStrayTimeoutsOfSoftRoCE(t *testing.T) {
 	blind, timeout := client.Without(event.SeesRxe), steps(2251, "completer_retry_err")
+	const timeout67ms = "1ms qp_attr timeout=14"
 	checkRules(t, []ruleCase{
 		{"a long wait", ends{blind.Does(sleeps(100, 2250), timeout)}, "client retransmit likely", ""},
 		{"a busy-poller", ends{blind.Does(timeout)}, "client retransmit likely estimated", "a timeout that cost nothing"},
 		{"a short wait", ends{blind.Does(sleeps(2210, 2260), timeout)}, "client peer-late likely", ""},
+		{"a third of a short timer", ends{blind.Does(timeout67ms, sleeps(2236, 2260), timeout)}, "client peer-late likely", "completer_retry_err rose"},
+		{"all of a short timer", ends{blind.Does(timeout67ms, sleeps(2190, 2260), timeout)}, "client retransmit likely", ""},
 		{"no stall in a program that sleeps", ends{blind.Does("2240ms notify", timeout)}, "", ""},
 	})
 }

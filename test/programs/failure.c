@@ -108,11 +108,23 @@ static void peer_gone(int link)
 	destroy_endpoint(end);
 }
 
+/* A QP outlives its process while another, such as the recorder, reads that one's memory map. */
+static void await_peer_qp_gone(const struct endpoint *end)
+{
+	char exists[128];
+
+	snprintf(exists, sizeof(exists), "rdma resource show qp link %s/1 lqpn %u | grep -q lqpn",
+		 ibv_get_device_name(end->qp->context->device), end->remote.qpn);
+	while (system(exists) == 0)
+		sleep_ms(10);
+}
+
 static void peer_killed(int link)
 {
 	struct endpoint *end = finish_good_rounds(link, impatient());
 
 	expect_peer_killed();
+	await_peer_qp_gone(end);
 	expect_retry_exceeded(end);
 	destroy_endpoint(end);
 }
