@@ -14,3 +14,5 @@ func flock(*os.File) error { return errors.New("the lab needs a Debian 12 machin
 func tryFlock(*os.File) bool { return false }
 
 func dieWithParent() *syscall.SysProcAttr { return nil }
+
+func stopWakeupPreemption() {}

@@ -14,9 +14,10 @@ import (
 const kvmVariable = "RDMATRACE_LAB_KVM"
 
 // Without the two clock options every timestamp reads the slow emulated HPET.
+// Without no_timer_check, a boot on a busy host can panic over a late tick.
 // nokaslr makes a frozen CPU's address the same in every boot. norandmaps lets QEMU
 // keep its translation of a program and its libraries, which halves the cost of an exec.
-const kernelCommandLine = "console=ttyS0 quiet panic=-1 tsc=reliable clocksource=tsc mitigations=off nokaslr norandmaps"
+const kernelCommandLine = "console=ttyS0 quiet panic=-1 tsc=reliable clocksource=tsc no_timer_check mitigations=off nokaslr norandmaps"
 
 func (g *Guest) qemuArguments(cache kernelCache, initramfs string) []string {
 	return slices.Concat(
@@ -85,8 +86,8 @@ func startTied(cmd *exec.Cmd, wait func()) error {
 	cmd.SysProcAttr = dieWithParent()
 	started := make(chan error)
 	go func() {
-		runtime.LockOSThread()
-		defer runtime.UnlockOSThread()
+		runtime.LockOSThread() // Never unlocked, so the thread's scheduling ends with it.
+		stopWakeupPreemption()
 		err := cmd.Start()
 		started <- err
 		if err == nil {
