@@ -28,6 +28,7 @@ type stockProgram struct {
 const (
 	awaitDefaultPort = "await_tcp 18515"
 	awaitCMListener  = `await sh -c 'rdma resource show cm_id | grep -q LISTEN'`
+	patiently        = "LD_PRELOAD=$PWD/await_listener.so "
 )
 
 // symmetric is a program whose client is its server with an address added.
@@ -39,14 +40,14 @@ func symmetric(command, ready, done string) stockProgram {
 var stockPrograms = []stockProgram{
 	symmetric("ib_send_lat -d rxe0 -x 1 -F -u 19 -n 20", awaitDefaultPort, "t_typical"),
 	symmetric("ib_send_lat -d rxe0 -x 1 -F -u 19 -n 20 -e", awaitDefaultPort, "t_typical"),
-	symmetric("LD_PRELOAD=$PWD/await_listener.so ib_send_lat -d rxe0 -x 1 -F -u 19 -n 20 -R", awaitCMListener, "t_typical"),
+	symmetric(patiently+"ib_send_lat -d rxe0 -x 1 -F -u 19 -n 20 -R", awaitCMListener, "t_typical"),
 	symmetric("ib_write_bw -d rxe0 -x 1 -F -u 19 -n 20 -s 4096", awaitDefaultPort, "BW average"),
 	symmetric("ibv_rc_pingpong -d rxe0 -g 1 -e -n 20", awaitDefaultPort, "20 iters"),
 	symmetric("ibv_srq_pingpong -d rxe0 -g 1 -e -q 4 -n 20", awaitDefaultPort, "20 iters"),
 	symmetric("ibv_ud_pingpong -d rxe0 -g 1 -e -s 512 -n 20", awaitDefaultPort, "20 iters"),
 	symmetric("fi_pingpong -p verbs -e msg -d rxe0 -I 20 -S 64", "await_tcp 47592", "usec/xfer"),
 	{server: "rping -s -a $IP -C 20", client: "rping -c -a $IP -C 20 -v", ready: awaitCMListener, done: "rdma-ping-19"},
-	{server: "qperf", client: "qperf $IP -cm1 -t 1 -to 60 rc_lat", ready: "await_tcp 19765", done: "latency", endless: true},
+	{server: "qperf", client: patiently + "qperf $IP -cm1 -t 1 -to 60 rc_lat", ready: "await_tcp 19765", done: "latency", endless: true},
 	{
 		server: "ucx_perftest", client: "ucx_perftest $IP -t am_lat -x rc_verbs -d rxe0:1 -n 20 -w 5",
 		ready: "await_tcp 13337", done: "Final:",

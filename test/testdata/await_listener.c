@@ -1,6 +1,6 @@
 /*
- * Preloaded into perftest's client. With -R it connects twice, and nothing makes the second request
- * wait until the server listens again. A client that wins that race is rejected, and crashes.
+ * Preloaded into clients that can connect before their server listens, and are then rejected.
+ * perftest with -R connects a second time without waiting, and qperf's server names its port first.
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
