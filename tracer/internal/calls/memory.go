@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -88,23 +89,31 @@ func (m *memory) readContext(handle uint64) (address uint64, context block, err 
 	return address, context, nil
 }
 
+// mappingOf looks twice before it gives up: a process that exits cuts a listing short, and empties the next.
 func (m *memory) mappingOf(address uint64) (mapping, error) {
-	if m.code == nil {
-		text, err := os.ReadFile(fmt.Sprintf("/proc/%d/maps", m.pid))
-		if err != nil {
+	holds := func(each mapping) bool { return each.holds(address) }
+	for reads := 0; ; reads++ {
+		if i := slices.IndexFunc(m.code, holds); i >= 0 {
+			return m.code[i], nil
+		}
+		if reads == 2 {
+			return mapping{}, errors.New("a verbs function lies outside any file")
+		}
+		if err := m.readCode(); err != nil {
 			return mapping{}, err
 		}
-		m.code = parseCodeMappings(string(text))
 	}
-	for _, each := range m.code {
-		if each.holds(address) {
-			return each, nil
-		}
+}
+
+func (m *memory) readCode() error {
+	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/maps", m.pid))
+	if err != nil {
+		return err
 	}
-	if len(m.code) == 0 {
-		return mapping{}, unix.ESRCH
+	if m.code = parseCodeMappings(string(text)); len(m.code) == 0 {
+		return unix.ESRCH
 	}
-	return mapping{}, errors.New("a verbs function lies outside any file")
+	return nil
 }
 
 // open opens the very file that is mapped, even if it was replaced or is in another mount namespace.
