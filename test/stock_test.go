@@ -84,16 +84,10 @@ END
 	r.wantComplete()
 	stock := *r
 	// The test programs name their processes so.
-	stock.Findings = r.where(func(f finding) bool { return f.Comm != "client" && f.Comm != "server" && !outlastsFixedTimeout(f) })
+	stock.Findings = r.where(func(f finding) bool { return f.Comm != "client" && f.Comm != "server" })
 	// Emulation makes these true at any length: UCX takes a second to register 36 MiB.
 	stock.wantNoAccusation(noiseCauses...)
 	return r
-}
-
-// outlastsFixedTimeout recognises a true ACK timeout: rdma-core's examples fix theirs at 67 ms, which is within a guest's noise.
-func outlastsFixedTimeout(f finding) bool {
-	return strings.HasPrefix(f.Comm, "ibv_") && f.Cause == "retransmit" && !f.Estimated &&
-		f.Duration >= event.ACKTimeout(14) && f.Duration <= noiseCeiling
 }
 
 func wantStockProgramsProbed(t *testing.T, g *guest) {
