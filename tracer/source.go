@@ -66,6 +66,8 @@ type notices struct {
 	stuck notice[stuckThread]
 	// stallEdge is the start of a stall on a completion channel, or the end of a stall.
 	stallEdge notice[struct{}]
+	// quiet is a process whose queues have stopped, or move again.
+	quiet notice[quietProcess]
 	// opened comes once the trace has its header, before stock is taken.
 	opened notice[struct{}]
 
@@ -80,6 +82,14 @@ type stuckThread struct {
 	pid, tid int64
 	// sp and pc are from the probes, or 0. The kernel tells them to others only of a thread that sleeps.
 	sp, pc uint64
+}
+
+// quietProcess has queues of which none has moved since a time. That is 0 once one of them moves again.
+type quietProcess struct {
+	pid   int
+	since int64
+	// polled says where a thread that polls each CQ must read, by the CQ's number: the next entry's last word, or the ring's index.
+	polled map[int64]uint64
 }
 
 // notice holds the listeners to one kind of news.

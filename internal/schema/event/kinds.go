@@ -7,7 +7,7 @@ package event
 
 import "github.com/rdmatrace/rdmatrace/trace"
 
-// The kinds of event. Numbers 40 to 49 belong to connections, and 50 to 59 to sampled calls.
+// The kinds of event. Numbers from 40 belong to connections, from 50 to sampled calls, from 60 to queues and from 70 to threads.
 const (
 	KindProcess       trace.Kind = 1
 	KindThread        trace.Kind = 2
@@ -74,6 +74,11 @@ var kinds = []kindInfo{
 	describe[Poster]("poster", ""),
 	describe[CPUUse]("cpu_use", ""),
 	describe[LockWait]("lock_wait", ""),
+	describe[SendQueue]("send_queue", ""),
+	describe[ReceiveQueue]("receive_queue", ""),
+	describe[CompletionQueue]("completion_queue", ""),
+	describe[ErrorEntry]("error_entry", ""),
+	describe[Activity]("activity", "detail"),
 }
 
 // DescribesObject reports whether a kind makes, changes or ends something that other events refer to.

@@ -17,8 +17,11 @@ type Meta struct {
 	Start     int64 `json:"start_ns"`
 	WallStart int64 `json:"wall_start_ns"`
 	// Stall is the threshold that the recorder used for stacks, CQ states and extra samples.
-	Stall          int64      `json:"stall_ns"`
-	CounterPeriod  int64      `json:"counter_period_ns"`
+	Stall         int64 `json:"stall_ns"`
+	CounterPeriod int64 `json:"counter_period_ns"`
+	// QueuePeriod is how often queues were read, and ThreadPeriod the threads of quiet processes. 0 is never.
+	QueuePeriod    int64      `json:"queue_period_ns"`
+	ThreadPeriod   int64      `json:"thread_period_ns"`
 	StallsOnly     bool       `json:"stalls_only"`
 	Calls          bool       `json:"calls"`
 	NoDriverProbes bool       `json:"no_driver_probes"`

@@ -5,6 +5,9 @@ import "github.com/rdmatrace/rdmatrace/trace"
 // Process introduces a traced process. Its text is the command line.
 type Process struct {
 	PID int64 `json:"pid"`
+	// Ranked is 1 if a launcher gave it a rank, which is then Rank.
+	Ranked int64 `json:"ranked"`
+	Rank   int64 `json:"rank"`
 }
 
 // Thread introduces or renames a thread. Its text is the thread's name.
@@ -49,6 +52,10 @@ type QP struct {
 	SRQ int64 `json:"srq"`
 	// Existing is 1 if its early life was not recorded.
 	Existing int64 `json:"existing"`
+	// SharedQueue is the recorder's number for that shared queue, from 1, or 0 if it is not known.
+	SharedQueue int64 `json:"shared_queue"`
+	// DEVX is 1 if the program made it by firmware command, and not through verbs.
+	DEVX int64 `json:"devx"`
 }
 
 // QPAttr sets those attributes of a queue pair that Mask names. Its text is the destination GID,
