@@ -7,6 +7,7 @@ import (
 
 	"github.com/rdmatrace/rdmatrace/internal/record/host"
 	"github.com/rdmatrace/rdmatrace/tracer/internal/decode"
+	"github.com/rdmatrace/rdmatrace/tracer/internal/queues"
 )
 
 // sources lists the ways of seeing, in the order in which each step of a recording visits them.
@@ -62,6 +63,12 @@ type notices struct {
 
 	created   notice[decode.Object]
 	destroyed notice[decode.Destroyed]
+	// These say where queues lie in memory, after the events that introduce them.
+	locatedCQ  notice[queues.CQ]
+	locatedQP  notice[queues.QP]
+	locatedSRQ notice[queues.SRQ]
+	remains    notice[queues.Remains]
+	queueGone  notice[queues.Gone]
 	// stuck is a thread whose wait has passed the threshold.
 	stuck notice[stuckThread]
 	// stallEdge is the start of a stall on a completion channel, or the end of a stall.
