@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"time"
@@ -17,6 +18,9 @@ type Failure struct {
 	CQ           *CQ
 	Completion   *event.Completion
 	Async        *event.Async
+	// Entry is set beside Completion if a reading of the CQ found that. Found is then the time within which it was written.
+	Entry *event.ErrorEntry
+	Found *Span
 	// Removal is the time within which the device went away.
 	Removal *Span
 	// Episode is the retrying that led to it, or nil.
@@ -58,6 +62,33 @@ func (s *Summarizer) addFailedCompletion(time int64, cq *CQ, e *event.Completion
 		s.fail(qp, &Failure{Time: time, CQ: cq, Completion: &completion})
 	case !qp.Failure.HasReason():
 		qp.Failure.CQ, qp.Failure.Completion = cq, &completion
+	}
+}
+
+// addErrorEntry takes what a reading found. That comes late, so an asynchronous event of the same failure may be known.
+func (s *Summarizer) addErrorEntry(time int64, e event.ErrorEntry) {
+	cq := s.cqs.Get(e.CQ)
+	if cq == nil {
+		return
+	}
+	qp := s.qps[qpKey{cq.Device, e.QPN}]
+	if qp == nil {
+		return
+	}
+	if failure := qp.Failure; failure != nil && failure.Completion != nil {
+		if failure.Completion.Status == e.Status {
+			failure.Entry = &e
+		}
+		return
+	}
+	if e.Status == event.StatusFlushed && s.summary.ProbesTransport(qp.Device) {
+		return
+	}
+	completion := event.Completion{CQ: e.CQ, QPN: e.QPN, Status: e.Status, Earlier: e.Earlier}
+	s.addFailedCompletion(time, cq, &completion)
+	if failure := qp.Failure; failure != nil && e.Status != event.StatusFlushed {
+		failure.CQ, failure.Completion, failure.Entry = cq, cmp.Or(failure.Completion, &completion), &e
+		failure.Found, failure.Flushed = &Span{min(time-e.Window, failure.Time), failure.Time}, max(failure.Flushed, e.Flushed)
 	}
 }
 

@@ -23,6 +23,7 @@ func (s *Summarizer) Forget(time int64) {
 	clear(s.stacks)
 	s.forgetSamples(time)
 	s.forgetConnections(time)
+	s.forgetStates(time)
 	for cq := range s.cqs.Values() {
 		cq.QPs = slices.DeleteFunc(cq.QPs, gone)
 	}

@@ -21,6 +21,9 @@ type thread struct {
 	open, last *Wait
 	// offCPU holds the latest evidence, which may come before its wait is known to be a stall.
 	offCPU []OffCPU
+	// sampled is nil until it has been.
+	sampled *Thread
+	stack   timedStack
 }
 
 type channel struct {
@@ -36,8 +39,11 @@ type channel struct {
 func (s *Summarizer) addObjectEvent(e *trace.Event) {
 	switch e.Kind {
 	case event.KindProcess:
-		process := s.process(event.As[event.Process](e).PID)
-		process.Command, process.Exited = e.Text, 0
+		introduced := *event.As[event.Process](e)
+		process := s.process(introduced.PID)
+		if process.Command, process.Exited = e.Text, 0; introduced.Ranked != 0 {
+			process.Rank = &introduced.Rank
+		}
 	case event.KindThread:
 		s.addThread(event.As[event.Thread](e), e.Text)
 	case event.KindExit:
@@ -45,7 +51,7 @@ func (s *Summarizer) addObjectEvent(e *trace.Event) {
 	case event.KindCQ:
 		s.addCQ(e.Time, event.As[event.CQ](e))
 	case event.KindCQDestroy:
-		s.destroyCQ(event.As[event.CQDestroy](e).CQ)
+		s.destroyCQ(e.Time, event.As[event.CQDestroy](e).CQ)
 	case event.KindQP:
 		s.addQP(e.Time, event.As[event.QP](e))
 	case event.KindQPAttr:
@@ -83,12 +89,15 @@ func (s *Summarizer) addThread(e *event.Thread, comm string) {
 }
 
 func (s *Summarizer) addExit(time int64, e *event.Exit) {
-	if t := s.threads[e.TID]; t != nil && t.open != nil {
-		s.describeOngoing(t, time)
-		s.closeWait(t)
-	}
-	if t := s.threads[e.TID]; t != nil && t.last != nil {
-		t.last.endedByExit(time)
+	if t := s.threads[e.TID]; t != nil {
+		if t.open != nil {
+			s.describeOngoing(t, time)
+			s.closeWait(t)
+		}
+		if t.last != nil {
+			t.last.endedByExit(time)
+		}
+		t.endActivity(time)
 	}
 	delete(s.threads, e.TID)
 	if process := s.summary.Processes[e.PID]; process != nil && e.TID == e.PID {
@@ -106,7 +115,7 @@ func (s *Summarizer) channel(id int64) *channel {
 }
 
 func (s *Summarizer) addCQ(time int64, e *event.CQ) {
-	s.destroyCQ(e.CQ)
+	s.destroyCQ(time, e.CQ)
 	s.process(e.PID)
 	cq := &CQ{CQ: *e, Created: time, stages: s.stageSet(stageKey{event.PathUnseen, e.Device})}
 	s.cqs.Set(e.CQ, cq)
@@ -116,12 +125,13 @@ func (s *Summarizer) addCQ(time int64, e *event.CQ) {
 	}
 }
 
-func (s *Summarizer) destroyCQ(id int64) {
+func (s *Summarizer) destroyCQ(time, id int64) {
 	cq := s.cqs.Get(id)
 	if cq == nil {
 		return
 	}
 	s.cqs.Delete(id)
+	cq.Entries.extend(time, true)
 	if c := cq.channel; c != nil {
 		for _, w := range c.open {
 			w.destroyed = append(w.destroyed, cq)
@@ -140,7 +150,7 @@ func (s *Summarizer) addQP(time int64, e *event.QP) {
 	qp := &QP{
 		QP: *e, DeviceName: s.summary.DeviceName(e.Device), Driver: s.summary.DriverOf(e.Device),
 		Comm: s.process(e.PID).Comm, Created: time,
-		Send: s.cqs.Get(e.SendCQ), Recv: s.cqs.Get(e.RecvCQ),
+		Send: s.cqs.Get(e.SendCQ), Recv: s.cqs.Get(e.RecvCQ), Readings: Readings{Receives: s.receiveHistory(e.SharedQueue)},
 	}
 	if qp.Send != nil {
 		qp.Send.QPs = append(qp.Send.QPs, qp)
@@ -155,6 +165,7 @@ func (s *Summarizer) addQP(time int64, e *event.QP) {
 func (s *Summarizer) destroyQP(time int64, key qpKey) {
 	if qp := s.qps[key]; qp != nil {
 		qp.extendOpenEpisode(time)
+		qp.endQueues(time)
 		qp.Destroyed = time
 		delete(s.qps, key)
 	}

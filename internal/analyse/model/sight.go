@@ -43,6 +43,7 @@ const (
 	GapSomeQPsHidden  Gap = "some-qps-hidden"
 	GapThinned        Gap = "thinned"
 	GapNewDevice      Gap = "new-device"
+	GapNotSampled     Gap = "not-sampled"
 )
 
 // The gaps that touch only some spans.
@@ -53,6 +54,7 @@ const (
 	GapCountersUnread  Gap = "counters-unread"
 	GapCallsDetached   Gap = "calls-detached"
 	GapNotRecorded     Gap = "not-recorded"
+	GapQueueUnreadable Gap = "queue-unreadable"
 )
 
 // Whole reports whether silence is evidence: had the signal come, the recording would show it.
@@ -70,8 +72,12 @@ func (s *Summary) Sight(subject Subject, signal Signal, span Span) Sight {
 	if sight.Level == Unseen {
 		return sight
 	}
-	from := origins[signal]
-	if sight.Loss = s.lossDuring(subject, from, span); sight.Loss != nil {
+	from, reach := origins[signal], span
+	bySamples := s.bySamples(subject, from, span)
+	if bySamples && from.sampled && len(s.Losses) > 0 {
+		reach.Start = s.basisOf(subject, from.part, span).since
+	}
+	if sight.Loss = s.lossDuring(subject, from, reach); sight.Loss != nil {
 		sight.Gap = GapEventsLost
 		return sight
 	}
@@ -82,7 +88,7 @@ func (s *Summary) Sight(subject Subject, signal Signal, span Span) Sight {
 		sight.Gap = GapRecorderStopped
 	case signal == Calls && !s.sawCalls(subject.PID, span):
 		sight.Gap = GapCallsDetached
-	case from.counters != nil && subject.QP != nil && !s.ProbesTransport(subject.QP.Device):
+	case from.counters != nil && subject.QP != nil && !s.ProbesTransport(subject.QP.Device) && !bySamples:
 		sight.Gap = s.counterGap(subject.QP, from.counters, span)
 	}
 	return sight
@@ -109,6 +115,8 @@ func (s *Summary) capability(subject Subject, signal Signal, span Span) Sight {
 	// A thread may be waiting for any QP of its process.
 	case from.dataPath && hiding != nil && subject.Kind == OfThread:
 		return Sight{Gap: GapSomeQPsHidden}
+	case from.part != 0 && from.driverProbes == nil:
+		return s.sampledSight(subject, from, span)
 	case from.driverProbes == nil || subject.QP == nil:
 		return Sight{Level: Exact}
 	case s.Meta.Host.Device(subject.QP.Device) == nil:
@@ -119,7 +127,7 @@ func (s *Summary) capability(subject Subject, signal Signal, span Span) Sight {
 	switch probed := s.believes(group); {
 	case probed && signal == Completions && s.KeptStallsOnly():
 		return Sight{Level: Thinned, Gap: GapThinned}
-	case probed:
+	case probed, s.bySamples(subject, from, span):
 		return Sight{Level: Exact}
 	case from.counters == nil && group != "":
 		return Sight{Gap: GapNoProbe}

@@ -21,8 +21,14 @@ const (
 	// Completions are the entries as they are written, and CQContents is what a look at a CQ finds.
 	Completions Signal = "completions"
 	CQContents  Signal = "cq-contents"
-	RNRWaits    Signal = "rnr-waits"
-	Resends     Signal = "resends"
+	// SendQueues and ReceiveQueues are what readings found in a QP's memory, and CQEntries in its CQs'.
+	SendQueues    Signal = "send-queues"
+	ReceiveQueues Signal = "receive-queues"
+	CQEntries     Signal = "cq-entries"
+	// Activities are the samples of a quiet process's threads.
+	Activities Signal = "activities"
+	RNRWaits   Signal = "rnr-waits"
+	Resends    Signal = "resends"
 	// GivingUp is a QP running out of retries, and WorkErrors any other failure of a work request.
 	GivingUp   Signal = "giving-up"
 	WorkErrors Signal = "work-errors"
@@ -49,32 +55,48 @@ type origin struct {
 	dataPath bool
 	// sampled is for what the recorder has to go and look at, and so misses while it does not run.
 	sampled bool
+	// part is the readings that show it. They stand in for the driver's probes, if it has those too.
+	part sampledPart
 	// kinds are the events that carry it.
 	kinds []trace.Kind
 }
+
+// sampledPart is what the recorder reads periodically.
+type sampledPart int
+
+const (
+	sendsPart sampledPart = iota + 1
+	receivesPart
+	entriesPart
+	threadsPart
+)
 
 func transportProbes(d *driver.Driver) string { return d.TransportProbes }
 func deliveryProbes(d *driver.Driver) string  { return d.DeliveryProbes }
 
 var (
 	retryKinds   = []trace.Kind{event.KindTransport, event.KindCounter}
-	failureKinds = []trace.Kind{event.KindCompletion, event.KindCounter}
+	failureKinds = []trace.Kind{event.KindCompletion, event.KindErrorEntry, event.KindCounter}
 	cmKinds      = []trace.Kind{event.KindCM}
 )
 
 var origins = map[Signal]*origin{
-	Sleeps:       {probes: event.SeesWaits, kinds: []trace.Kind{event.KindWait, event.KindWaiting, event.KindNotify}},
-	Scheduling:   {probes: event.SeesScheduler, kinds: []trace.Kind{event.KindOffCPU}},
-	CPUHolders:   {probes: event.SeesScheduler, sampled: true, kinds: []trace.Kind{event.KindOffCPU}},
-	DeliveryPath: {driverProbes: deliveryProbes, kinds: []trace.Kind{event.KindNotify}},
-	Completions:  {driverProbes: transportProbes, dataPath: true, kinds: []trace.Kind{event.KindCompletion}},
-	CQContents:   {driverProbes: transportProbes, dataPath: true, sampled: true, kinds: []trace.Kind{event.KindCQState}},
-	RNRWaits:     {driverProbes: transportProbes, dataPath: true, kinds: retryKinds, counters: []driver.Meaning{driver.RNRReceived}},
+	Sleeps:        {probes: event.SeesWaits, kinds: []trace.Kind{event.KindWait, event.KindWaiting, event.KindNotify}},
+	Scheduling:    {probes: event.SeesScheduler, kinds: []trace.Kind{event.KindOffCPU}},
+	CPUHolders:    {probes: event.SeesScheduler, sampled: true, kinds: []trace.Kind{event.KindOffCPU}},
+	DeliveryPath:  {driverProbes: deliveryProbes, kinds: []trace.Kind{event.KindNotify}},
+	Completions:   {driverProbes: transportProbes, dataPath: true, kinds: []trace.Kind{event.KindCompletion}},
+	CQContents:    {driverProbes: transportProbes, dataPath: true, sampled: true, part: entriesPart, kinds: []trace.Kind{event.KindCQState, event.KindCompletionQueue}},
+	SendQueues:    {part: sendsPart, dataPath: true, sampled: true, kinds: []trace.Kind{event.KindSendQueue}},
+	ReceiveQueues: {part: receivesPart, dataPath: true, sampled: true, kinds: []trace.Kind{event.KindReceiveQueue}},
+	CQEntries:     {part: entriesPart, dataPath: true, sampled: true, kinds: []trace.Kind{event.KindCompletionQueue}},
+	Activities:    {part: threadsPart, sampled: true, kinds: []trace.Kind{event.KindActivity}},
+	RNRWaits:      {driverProbes: transportProbes, dataPath: true, kinds: retryKinds, counters: []driver.Meaning{driver.RNRReceived}},
 	Resends: {driverProbes: transportProbes, dataPath: true, kinds: retryKinds,
 		counters: []driver.Meaning{driver.ACKTimeout, driver.AdaptiveResend}},
-	GivingUp: {driverProbes: transportProbes, dataPath: true, kinds: failureKinds,
+	GivingUp: {driverProbes: transportProbes, dataPath: true, part: entriesPart, kinds: failureKinds,
 		counters: []driver.Meaning{driver.RetryExceeded, driver.RNRExceeded, driver.RequestFailed}},
-	WorkErrors: {driverProbes: transportProbes, dataPath: true, kinds: failureKinds,
+	WorkErrors: {driverProbes: transportProbes, dataPath: true, part: entriesPart, kinds: failureKinds,
 		counters: []driver.Meaning{driver.RequestFailed, driver.ReceiveFailed}},
 	Calls:        {needsCalls: true, kinds: []trace.Kind{event.KindCall, event.KindPoster}},
 	LockWaits:    {needsCalls: true, kinds: []trace.Kind{event.KindLockWait, event.KindPoster}},
@@ -85,7 +107,10 @@ var origins = map[Signal]*origin{
 }
 
 // PerDevice reports whether sight of the signal depends on the device.
-func (s Signal) PerDevice() bool { return origins[s].driverProbes != nil }
+func (s Signal) PerDevice() bool {
+	from := origins[s]
+	return from.driverProbes != nil || from.part != 0 && from.part != threadsPart
+}
 
 // UnneededKinds gives the kinds of event that carry some signal, and none of those needed.
 func UnneededKinds(needed []Signal) map[trace.Kind]bool {

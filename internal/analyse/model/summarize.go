@@ -97,9 +97,10 @@ type Summarizer struct {
 	qps       map[qpKey]*QP
 	ports     map[portKey]*Port
 	// bound holds the QPs that have counters of their own, until those are found gone.
-	bound  map[qpKey]*QP
-	stages map[stageKey]*stageSet
-	stacks map[string][]event.Frame
+	bound        map[qpKey]*QP
+	sharedQueues map[int64]*History[event.ReceiveQueue]
+	stages       map[stageKey]*stageSet
+	stacks       map[string][]event.Frame
 	// unposted holds the refusals that no receive has been posted for yet.
 	unposted []*Refusal
 	sampling sampling
@@ -119,14 +120,15 @@ func NewSummarizer(meta event.Meta, opts Options) *Summarizer {
 			Meta: meta, Start: meta.Start, End: meta.Start, Threshold: threshold,
 			Processes: map[int64]*Process{},
 		},
-		threshold: int64(threshold),
-		noLatency: opts.NoLatency,
-		threads:   map[int64]*thread{},
-		qps:       map[qpKey]*QP{},
-		ports:     map[portKey]*Port{},
-		bound:     map[qpKey]*QP{},
-		stages:    map[stageKey]*stageSet{},
-		stacks:    map[string][]event.Frame{},
+		threshold:    int64(threshold),
+		noLatency:    opts.NoLatency,
+		threads:      map[int64]*thread{},
+		qps:          map[qpKey]*QP{},
+		ports:        map[portKey]*Port{},
+		bound:        map[qpKey]*QP{},
+		sharedQueues: map[int64]*History[event.ReceiveQueue]{},
+		stages:       map[stageKey]*stageSet{},
+		stacks:       map[string][]event.Frame{},
 	}
 }
 
@@ -161,6 +163,10 @@ func (s *Summarizer) Add(e *trace.Event) {
 		s.addSampled(e)
 	case event.KindConnection, event.KindCMAddress, event.KindCM:
 		s.addConnectionEvent(e)
+	case event.KindSendQueue, event.KindReceiveQueue, event.KindCompletionQueue, event.KindErrorEntry:
+		s.addQueueEvent(e)
+	case event.KindActivity:
+		s.addActivity(e.Time, event.As[event.Activity](e), e.Text)
 	case event.KindDeviceRemoved:
 		s.addRemoval(e.Time, event.As[event.DeviceRemoved](e))
 	case event.KindLost, event.KindAbsence, event.KindNote, event.KindHistogram, event.KindFacts:
@@ -206,6 +212,7 @@ func (s *Summarizer) Summary() *Summary {
 	for _, qp := range s.qps {
 		qp.extendOpenEpisode(s.summary.End)
 	}
+	s.extendStates()
 	if phases := s.describeConnections(); !s.noLatency {
 		s.summary.Latency = append(s.latencies(), phases...)
 	}

@@ -58,6 +58,10 @@ type Process struct {
 	OnCPU, Polling time.Duration
 	// SRQPosts are the posts to all of its shared receive queues.
 	SRQPosts Posts
+	// Rank is the number that its launcher gave it, or nil.
+	Rank *int64
+	// Threads are those that were sampled.
+	Threads []*Thread
 
 	firstSeen int64
 }
@@ -105,6 +109,7 @@ type QP struct {
 	Failure *Failure
 	Sharing
 	Work
+	Readings
 	reuse
 
 	// ownCounters is when it had counters of its own.
@@ -154,8 +159,9 @@ type CQ struct {
 	// Created is when it was first seen.
 	Created int64
 	// QPs are those that complete into it.
-	QPs    []*QP
-	lastQP *QP
+	QPs     []*QP
+	Entries History[Entries]
+	lastQP  *QP
 
 	channel        *channel
 	stages         *stageSet

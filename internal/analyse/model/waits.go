@@ -291,8 +291,12 @@ func (s *Summarizer) addEvidence(e *trace.Event) {
 	case event.KindCQState:
 		s.addCQState(CQState{CQState: *event.As[event.CQState](e), Time: e.Time})
 	case event.KindStack:
-		if w := s.waitAt(event.As[event.Stack](e).TID, e.Time); w != nil {
-			w.Stack = s.parseStack(e.Text)
+		tid, frames := event.As[event.Stack](e).TID, s.parseStack(e.Text)
+		if w := s.waitAt(tid, e.Time); w != nil {
+			w.Stack = frames
+		}
+		if t := s.threads[tid]; t != nil {
+			t.addStack(e.Time, frames)
 		}
 	case event.KindUnacked:
 		unacked := *event.As[event.Unacked](e)

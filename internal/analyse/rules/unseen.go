@@ -70,6 +70,8 @@ var gapWords = map[model.Gap]string{
 	model.GapLateReading:     "the counters were read late",
 	model.GapCountersUnread:  "the counters were not read throughout",
 	model.GapCallsDetached:   "--calls did not see every call",
+	model.GapNotSampled:      "queues and threads were not sampled",
+	model.GapQueueUnreadable: "the queue could not be read",
 	model.GapNotRecorded:     "the recording does not cover that time",
 }
 

@@ -19,6 +19,8 @@ type Driver struct {
 	Path            event.Path
 	// DeliveryProbes is the group that follows a completion event on its way to ib_uverbs_comp_handler.
 	DeliveryProbes string
+	// ReadableQueues is true if the recorder can decode the memory of its queues.
+	ReadableQueues bool
 	Counters       map[string]Meaning
 	Timers
 	Quirks

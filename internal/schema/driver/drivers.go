@@ -12,7 +12,7 @@ var drivers = map[string]*Driver{
 }
 
 var mlx5 = Driver{
-	DeliveryProbes: event.SeesMlx5,
+	DeliveryProbes: event.SeesMlx5, ReadableQueues: true,
 	// As published for ConnectX-5 and -6 on RoCE, with the firmware's defaults.
 	Timers: Timers{LowestACKCode: 16, ACKFactor: 2, FirstAdaptiveResend: 70 * time.Millisecond},
 	Quirks: Quirks{FirstFlushIsError: true, DirectDoorbells: true, CountersPerQP: true, DEVX: true, DropsCountAsNoReceive: true, Switchdev: true},
@@ -39,7 +39,7 @@ var mlx5 = Driver{
 }
 
 var hfi1 = Driver{
-	TransportProbes: event.SeesRdmavt, DeliveryProbes: event.SeesRdmavt, Path: event.PathRdmavt,
+	TransportProbes: event.SeesRdmavt, DeliveryProbes: event.SeesRdmavt, Path: event.PathRdmavt, ReadableQueues: true,
 	Counters: map[string]Meaning{
 		"RnrNak":    RNRReceived,
 		"RcTimeOut": ACKTimeout,
@@ -50,10 +50,10 @@ var hfi1 = Driver{
 	},
 }
 
-var qib = Driver{TransportProbes: event.SeesRdmavt, DeliveryProbes: event.SeesRdmavt, Path: event.PathRdmavt}
+var qib = Driver{TransportProbes: event.SeesRdmavt, DeliveryProbes: event.SeesRdmavt, Path: event.PathRdmavt, ReadableQueues: true}
 
 var rxe = Driver{
-	TransportProbes: event.SeesRxe, DeliveryProbes: event.SeesRxe, Path: event.PathRxe,
+	TransportProbes: event.SeesRxe, DeliveryProbes: event.SeesRxe, Path: event.PathRxe, ReadableQueues: true,
 	Quirks: Quirks{FreeRunningACKTimer: true, ResendsCountAsTimeouts: true, EndlessRetries: true, ShowsDuplicates: true},
 	Counters: map[string]Meaning{
 		"rcvd_rnr_err":           RNRReceived,
