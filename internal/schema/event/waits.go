@@ -106,9 +106,16 @@ type OffCPU struct {
 	Duration int64 `json:"duration_ns"`
 }
 
-// Stack is the user stack of an overdue thread. Its text is a JSON array of Frame, innermost first.
+// Stack is the user stack of an overdue or a sampled thread. Its text is a JSON array of Frame, innermost first.
 type Stack struct {
 	TID int64 `json:"tid"`
+	// AskedAge is from the Waiting event that asked for it. It is a wait's only if that lasted from then until now.
+	AskedAge int64 `json:"asked_age_ns"`
+	// Sampled is 1 if it belongs to an Activity.
+	Sampled int64 `json:"sampled"`
+	// InProgram is 1 if a frame lies in the process's own executable, and 0 if all lie in libraries.
+	// It is Unknown if none does, but the stack could not be followed to its end. Only a sampled stack has it.
+	InProgram int64 `json:"in_program"`
 }
 
 // Frame is one line of a Stack.
