@@ -20,7 +20,9 @@ type Activity struct {
 	Detail string
 	// Polled is the CQ that it polled, or nil.
 	Polled *CQ
-	Stack  []event.Frame
+	// Stack is its latest, and InProgram is as event.Stack has it.
+	Stack     []event.Frame
+	InProgram int64
 }
 
 // Waits reports whether the thread was busy waiting for a completion or for a write to its memory.
@@ -31,13 +33,6 @@ func (a *Activity) Held() bool {
 	return a.Doing == event.Stopped || a.Doing == event.Throttled || a.Doing == event.Displaced
 }
 
-// timedStack is a thread's latest. It may come before the event of the state that it belongs to.
-type timedStack struct {
-	time   int64
-	frames []event.Frame
-	owner  *Activity
-}
-
 func (s *Summarizer) addActivity(time int64, e *event.Activity, detail string) {
 	t := s.thread(e.TID)
 	if t.sampled == nil {
@@ -46,22 +41,14 @@ func (s *Summarizer) addActivity(time int64, e *event.Activity, detail string) {
 		process.Threads = append(process.Threads, t.sampled)
 	}
 	t.sampled.Comm = t.comm
-	state := t.sampled.Activities.add(time, e.SinceAge, e.BeforeAge, Activity{Activity: *e, Detail: detail, Polled: s.cqs.Get(e.CQ)})
-	if t.stack.frames != nil && t.stack.time >= state.Start {
-		if t.stack.owner != nil {
-			t.stack.owner.Stack = nil
-		}
-		state.Is.Stack, t.stack = t.stack.frames, timedStack{}
-	}
+	t.sampled.Activities.add(time, e.SinceAge, e.BeforeAge, Activity{Activity: *e, Detail: detail, Polled: s.cqs.Get(e.CQ), InProgram: event.Unknown})
 }
 
-func (t *thread) addStack(time int64, frames []event.Frame) {
-	t.stack = timedStack{time: time, frames: frames}
-	if t.sampled == nil {
-		return
-	}
-	if state := t.sampled.Activities.At(time); state != nil && state.Is.Stack == nil {
-		state.Is.Stack, t.stack.owner = frames, &state.Is
+func (s *Summarizer) addSampledStack(time int64, e *event.Stack, text string) {
+	if t := s.threads[e.TID]; t != nil && t.sampled != nil {
+		if state := t.sampled.Activities.At(time); state != nil {
+			state.Is.Stack, state.Is.InProgram = s.parseStack(text), e.InProgram
+		}
 	}
 }
 

@@ -23,7 +23,6 @@ type thread struct {
 	offCPU []OffCPU
 	// sampled is nil until it has been.
 	sampled *Thread
-	stack   timedStack
 }
 
 type channel struct {

@@ -291,12 +291,10 @@ func (s *Summarizer) addEvidence(e *trace.Event) {
 	case event.KindCQState:
 		s.addCQState(CQState{CQState: *event.As[event.CQState](e), Time: e.Time})
 	case event.KindStack:
-		tid, frames := event.As[event.Stack](e).TID, s.parseStack(e.Text)
-		if w := s.waitAt(tid, e.Time); w != nil {
-			w.Stack = frames
-		}
-		if t := s.threads[tid]; t != nil {
-			t.addStack(e.Time, frames)
+		if stack := event.As[event.Stack](e); stack.Sampled != 0 {
+			s.addSampledStack(e.Time, stack, e.Text)
+		} else if w := s.waitAt(stack.TID, e.Time); w != nil {
+			w.Stack = s.parseStack(e.Text)
 		}
 	case event.KindUnacked:
 		unacked := *event.As[event.Unacked](e)
