@@ -21,6 +21,7 @@ struct settings {
 	int ack_timeout, retry_count, rnr_retry, rnr_timer, send_psn, cq_size;
 	bool srq, wr_api;
 	bool unarmed; /* leave the first arming to the caller */
+	bool signals_by_choice; /* only the requests that ask get a completion */
 	bool quiet; /* print no facts */
 };
 
@@ -139,7 +140,7 @@ static inline void create_qp(struct endpoint *end)
 		.recv_cq = end->cq,
 		.srq = end->srq,
 		.cap = { QUEUE_DEPTH, QUEUE_DEPTH, .max_send_sge = 1, .max_recv_sge = 1 },
-		.sq_sig_all = true,
+		.sq_sig_all = !end->settings.signals_by_choice,
 		.comp_mask = IBV_QP_INIT_ATTR_PD,
 		.pd = end->pd,
 	};

@@ -8,14 +8,15 @@
 enum { ACK_TIMEOUT_268_MS = 16 };
 
 static struct settings settings;
-static int late_ms, good_rounds = GOOD_ROUNDS;
+static int late_ms, good_rounds = GOOD_ROUNDS, late_rounds = 1;
 
 static void late_client(int link)
 {
 	struct endpoint *end = connect_endpoint(link, settings);
 
 	ask_rounds(end, good_rounds);
-	expect_stall(ask_early(end));
+	for (int i = 0; i < late_rounds; i++)
+		expect_stall(ask_early(end));
 	close_endpoint(end);
 }
 
@@ -25,7 +26,8 @@ static void late_server(int link)
 
 	fact("min_rnr_timer", settings.rnr_timer);
 	answer_rounds(end, good_rounds);
-	answer_late(end, late_ms);
+	for (int i = 0; i < late_rounds; i++)
+		answer_late(end, late_ms);
 	close_endpoint(end);
 }
 
@@ -156,6 +158,7 @@ static const struct mode modes[] = {
 static const struct flag flags[] = {
 	{ "timer", "min_rnr_timer code, 0 to 31 (0)", .number = &settings.rnr_timer },
 	{ "late-ms", "delay of the receive (328 with timer 0, else 700)", .number = &late_ms },
+	{ "times", "how many receives in a row are late (1)", .number = &late_rounds },
 	{ "srq", "receive through a shared receive queue", .on = &settings.srq },
 	{ 0 },
 };

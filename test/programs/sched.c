@@ -224,6 +224,9 @@ static void enter_quota(const char *cgroup)
 static void *spend_quota(void *unused)
 {
 	name_thread("spinner");
+	/* A poller spends the quota by itself. */
+	if (options.wait == WAIT_BUSY)
+		return NULL;
 	await_state(client_id, 'S');
 	while (!stop_spinning)
 		;
@@ -315,7 +318,6 @@ int main(int argc, char **argv)
 {
 	const struct mode *mode = parse_command_line(argc, argv, modes, NULL);
 
-	refuse_busy_polling();
 	choose_cpus();
 	return run_mode(mode);
 }

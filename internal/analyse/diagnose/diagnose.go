@@ -11,6 +11,7 @@ import (
 func Diagnose(job *merge.Job) *Report {
 	gathered := evidence.Gather(job)
 	findings := judge(gathered.Stalls)
+	findings = append(findings, judge(gathered.Unslept())...)
 	findings = append(findings, judge(gathered.Unexplained())...)
 	link(gathered, findings)
 	namesHosts := job.SeveralMachines()

@@ -7,6 +7,7 @@ import (
 
 	"github.com/rdmatrace/rdmatrace/internal/analyse/evidence"
 	"github.com/rdmatrace/rdmatrace/internal/analyse/fact"
+	"github.com/rdmatrace/rdmatrace/internal/analyse/merge"
 	"github.com/rdmatrace/rdmatrace/internal/schema/event"
 )
 
@@ -23,7 +24,7 @@ func (f *Finding) explain(namesHosts bool) {
 	if p := f.stall.Phase; p != nil {
 		tellHandshake(&t, p)
 	}
-	f.Facts, f.otherCauses = append(f.Facts, f.otherCauses...), nil
+	f.Facts, f.otherCauses = slices.Concat(f.Facts, f.queueStates(), f.otherCauses), nil
 	for _, known := range f.Facts {
 		known.Tell(&t)
 	}
@@ -31,6 +32,33 @@ func (f *Finding) explain(namesHosts bool) {
 	// Two rules may leave the same question open.
 	t.NotExcluded = slices.Compact(t.NotExcluded)
 	f.Words = t.Words
+}
+
+// queueStates describes the finding's QP and its peer, or else the first few QPs that its thread waited on.
+func (f *Finding) queueStates() (facts []fact.Fact) {
+	const mostShown = 3
+	s := f.stall
+	var ends []merge.End
+	if peer, traced := s.Job.Peer(f.QP); traced {
+		ends = []merge.End{{Host: s.Host, QP: f.QP}, peer}
+	} else if f.QP != nil {
+		ends = []merge.End{{Host: s.Host, QP: f.QP}}
+	} else if s.Wait != nil {
+		for _, qp := range s.Wait.QPs() {
+			if len(ends) == mostShown {
+				break
+			}
+			if qp.AliveDuring(s.Span) {
+				ends = append(ends, s.Wait.Own(qp))
+			}
+		}
+	}
+	for _, end := range ends {
+		if state, read := fact.QueueStateOf(end, evidence.OnClockOf(end.Host, s.Host, s.Span)); read {
+			facts = append(facts, state)
+		}
+	}
+	return facts
 }
 
 // AsleepAlready is a wait that began before the recording.

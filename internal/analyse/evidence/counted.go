@@ -1,14 +1,11 @@
 package evidence
 
 import (
-	"cmp"
 	"slices"
-	"time"
 
 	"github.com/rdmatrace/rdmatrace/internal/analyse/merge"
 	"github.com/rdmatrace/rdmatrace/internal/analyse/model"
 	"github.com/rdmatrace/rdmatrace/internal/schema/driver"
-	"github.com/rdmatrace/rdmatrace/internal/schema/event"
 )
 
 // This file fits the steps of retry counters to a thread's wait, where retries happen inside the adapter.
@@ -33,40 +30,30 @@ func (w *Wait) Counted() bool {
 	return slices.ContainsFunc(w.carriers(model.Resends), func(qp *model.QP) bool { return isCounted(w.Own(qp)) })
 }
 
-// fit is a step, and the longest that it could have held a QP up.
-type fit struct {
-	step *model.CounterStep
-	cost model.Span
-}
-
+// fits gives the steps that could have held the wait up on one QP. Where readings show that QP's sends, they have the last word.
 func (w *Wait) fits(end merge.End, reason Reason) []fit {
-	if reason == NotReady {
-		return w.fitRNRs(end)
+	fits := holdUp{w.Job, w.Span, w.Ongoing}.fits(end, reason)
+	if len(fits) > 0 && fits[0].step.Meaning != driver.NoReceivePosted && w.settledByReadings(end) {
+		return nil
 	}
-	return w.fitResends(end)
+	return fits
 }
 
-func (w *Wait) coveredByFits(fits []fit) time.Duration {
-	costs := make([]model.Span, len(fits))
-	for i := range fits {
-		costs[i] = fits[i].cost
-	}
-	return w.CoveredBy(costs)
+// settledByReadings is true of a QP that had nothing to send for most of the wait, or whose stop is judged by itself.
+func (w *Wait) settledByReadings(end merge.End) bool {
+	return IdleFor(end, w.Span, w.Duration()/2) || w.Job.StuckDuring(end.QP, w.Span) != nil
 }
 
 func (w *Wait) countedRetry(reason Reason) (best *Retry) {
 	var suspects []*model.QP
 	for _, qp := range w.countedQPs() {
 		fits := filter(w.fits(w.Own(qp), reason), func(f fit) bool { return !w.yields(w.Own(qp), f.step) })
-		share := w.coveredByFits(fits)
+		share := coveredByFits(w.Span, fits)
 		if share == 0 {
 			continue
 		}
 		if suspects = append(suspects, qp); (best == nil || share > best.Share) && (fits[0].step.QPN != 0 || !w.isReceiverOn(qp)) {
-			best = &Retry{Reason: reason, End: w.Own(qp), Share: share}
-			for _, f := range fits {
-				best.Steps = append(best.Steps, f.step)
-			}
+			best = &Retry{Reason: reason, End: w.Own(qp), Share: share, Steps: stepsOf(fits)}
 		}
 	}
 	if best != nil {
@@ -74,37 +61,6 @@ func (w *Wait) countedRetry(reason Reason) (best *Retry) {
 		best.Suspects, best.Untraced = suspects, first.QPN == 0 && first.OtherQPs != 0 && !w.Job.fellSilent(best.End, first)
 	}
 	return best
-}
-
-// canPlace is false for a step from a reading so late that it could lie in any of several such waits.
-func (w *Wait) canPlace(step *model.CounterStep) bool {
-	return !step.Late || 2*w.Overlap(step.Span) >= step.Duration()
-}
-
-// fitRNRs takes the sender's counter, or else the receiver's where the sender was not traced.
-func (w *Wait) fitRNRs(end merge.End) (fits []fit) {
-	meanings := []driver.Meaning{driver.RNRReceived}
-	if _, traced := w.Job.Peer(end.QP); !traced {
-		meanings = append(meanings, driver.NoReceivePosted)
-	}
-	for _, meaning := range meanings {
-		timer := w.Job.rnrTimerFor(end.QP, meaning)
-		window := model.Span{Start: w.Start - int64(max(timer/2, stepSlack)), End: w.End}
-		if !w.Ongoing {
-			// A wait that ended sooner than one timer after the step was not waiting for that retry.
-			window.End -= int64(max(timer/2-stepSlack, 0))
-		}
-		timer = cmp.Or(timer, longestRNRTimer)
-		for _, step := range StepsOf(end, window, meaning) {
-			if w.canPlace(step) {
-				fits = append(fits, fit{step, model.Span{Start: step.Start, End: step.End + timerSlack*timersIn(step, timer)}})
-			}
-		}
-		if len(fits) > 0 {
-			break
-		}
-	}
-	return fits
 }
 
 // yields guards the short waits that one reading spans. A step is not a wait's if it helps to explain a far longer
@@ -141,35 +97,7 @@ func (w *Wait) yields(end merge.End, step *model.CounterStep) bool {
 	return int64(len(rivals)) >= step.Delta
 }
 
-func (w *Wait) explainedBy(fits []fit) bool { return 2*w.coveredByFits(fits) >= w.Duration() }
-
-func (w *Wait) fitResends(end merge.End) (fits []fit) {
-	timeout := end.QP.ACKTimeout()
-	for _, step := range StepsOf(end, w.Span, resends...) {
-		timer := timeout
-		if step.Meaning != driver.ACKTimeout {
-			timer = end.QP.Driver.FirstAdaptiveResend
-		} else if end.QP.Has(event.AttrTimeout) && timeout == 0 || w.fitsByChance(end, step) || w.Job.isFalseTimeout(end, step) {
-			continue
-		}
-		// The reading that a stall asks for comes at its start, and what that finds belongs to an earlier wait.
-		if step.End >= w.Start+int64(min(timer, w.Duration())/2) && w.canPlace(step) {
-			fits = append(fits, fit{step, w.Job.greatestCost(end, step, w.Start)})
-		}
-	}
-	return fits
-}
-
-// fitsByChance guards short waits on a busy port, where one or other is bound to lie around any timeout.
-func (w *Wait) fitsByChance(end merge.End, step *model.CounterStep) bool {
-	switch {
-	case w.Ongoing:
-		return false
-	case end.QP.Driver.FreeRunningACKTimer:
-		return w.Duration() < shortestRealTimeout(end.QP)
-	}
-	return w.Duration() < end.QP.ACKTimeout()/timerSlack && w.Job.HasNeighbours(end, step)
-}
+func (w *Wait) explainedBy(fits []fit) bool { return 2*coveredByFits(w.Span, fits) >= w.Duration() }
 
 // isReceiverOn decides between two ends that share a port and stalled together: its counters fit both.
 // The sender posted last; failing that, its wait ends last, since the ACK follows the receive.
@@ -200,7 +128,7 @@ func (w *Wait) StepDuring(reason Reason) *model.CounterStep {
 	during := model.Span{Start: w.Start + min(int64(w.Duration()/4), w.Host.Meta.CounterPeriod), End: w.End}
 	for _, qp := range w.countedQPs() {
 		for _, step := range StepsOf(w.Own(qp), during, senderRetries...) {
-			if reasonCounted(step) == reason && !w.Job.isFalseTimeout(w.Own(qp), step) {
+			if reasonCounted(step) == reason && !IdleFor(w.Own(qp), w.Span, w.Duration()/2) && !w.Job.isFalseTimeout(w.Own(qp), step) {
 				return step
 			}
 		}

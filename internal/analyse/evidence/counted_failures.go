@@ -111,8 +111,10 @@ func (s failureSearch) findVictims(host *merge.Host, port *model.Port, step *mod
 	suspects := filter(candidates, func(qp *model.QP) bool { return qp.Failure != nil && after.Contains(qp.Failure.Time) })
 	shown := len(suspects) > 0
 	if !shown {
-		// A program that exits on an error takes its QP with it before the state can be read.
-		suspects = filter(candidates, func(qp *model.QP) bool { return qp.Failure == nil && after.Contains(closedAt(qp)) })
+		// A program that exits on an error takes its QP with it before the state can be read. A CQ that was read would have shown it.
+		suspects = filter(candidates, func(qp *model.QP) bool {
+			return qp.Failure == nil && after.Contains(closedAt(qp)) && (step.QPN != 0 || !SightOf(merge.End{Host: host, QP: qp}, model.CQEntries, step.Span).Whole())
+		})
 	}
 	for _, sign := range []func(merge.End, *model.CounterStep) bool{s.waitEnded, hadEvent} {
 		if !shown || int64(len(suspects)) > count {

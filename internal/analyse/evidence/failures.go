@@ -1,6 +1,7 @@
 package evidence
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/rdmatrace/rdmatrace/internal/analyse/merge"
@@ -25,6 +26,8 @@ type Failure struct {
 	Step     *model.CounterStep
 	Suspects []*model.QP
 	Untraced bool
+	// Stuck is the stop of the QP's sends in which its retries ran out, or nil.
+	Stuck *Stuck
 	// LastRefusal is the step of the RNR NAK that the QP was waiting out when its retries ran out, or nil.
 	LastRefusal *model.CounterStep
 	// MayBeDisconnect is true if only the error state was seen, and the program may have asked for it.
@@ -71,8 +74,8 @@ func (s failureSearch) known(qp *model.QP) bool {
 func (s failureSearch) byProbes(host *merge.Host) {
 	for _, seen := range host.Failures {
 		when := model.Instant(seen.Time)
-		if seen.Removal != nil {
-			when = *seen.Removal
+		if within := cmp.Or(seen.Removal, seen.Found); within != nil {
+			when = *within
 		}
 		if seen.Completion != nil {
 			s.add(&Failure{Failure: seen, End: merge.End{Host: host, QP: seen.QP}, Status: seen.Completion.Status}, when)
@@ -127,12 +130,15 @@ func (s failureSearch) byState(host *merge.Host) {
 
 // add gives a failure that happened at some time in when to the wait that it ended, or else to its QP.
 func (s failureSearch) add(f *Failure, when model.Span) {
+	if f.RanOut() {
+		f.Stuck = s.stopAt(f.End, when)
+	}
 	var stall *Stall
 	if w := s.waitEndedBy(f.End, when); w != nil {
 		stall = w.Stall
 	} else {
 		stall = s.queueStall(f.End, s.leadUp(f))
-		stall.Estimated = f.Step != nil && stall.Cost > 0
+		stall.Estimated = f.Step != nil && f.Stuck == nil && stall.Cost > 0
 		s.Stalls = append(s.Stalls, stall)
 	}
 	if f.Status == event.StatusRetryExceeded {
@@ -145,6 +151,8 @@ func (s failureSearch) add(f *Failure, when model.Span) {
 // leadUp is the time that a QP spent retrying before it failed.
 func (s failureSearch) leadUp(f *Failure) model.Span {
 	switch {
+	case f.Stuck != nil:
+		return model.Span{Start: min(f.Stuck.Start, f.Time), End: min(f.Stuck.End, f.Time)}
 	case f.Step != nil:
 		return model.Span{Start: max(f.Step.End-int64(s.timeToGiveUp(f.End.QP, f.Status)), birth(f.End.QP)), End: f.Step.End}
 	case f.Episode != nil:

@@ -10,12 +10,15 @@ import (
 // Job is the evidence of a set of traces.
 type Job struct {
 	*merge.Job
-	// Stalls are the threads' waits, the failures, the lock queues and the slow handshakes.
-	// Retries that none of them accounts for come later, from Unexplained.
+	// Stalls are the threads' waits, the failures, the queues that their programs left, the lock queues and the slow handshakes.
+	// Stops and retries that none of them accounts for come later, from Unslept and then Unexplained.
 	Stalls []*Stall
 
 	waitsAt map[Place]*waitList
-	sets    map[setKey]*qpSet
+	// awayAt holds the stalls in which a process was in a control verb, or could not run.
+	awayAt map[Place][]*Stall
+	stuck  map[*model.QP][]*Stuck
+	sets   map[setKey]*qpSet
 	// undecoded holds the QPs of a process whose CQs are not known.
 	undecoded map[Place][]*model.QP
 	// byNumber holds every QP under its own number and its peer's, and datagrams those of type UD. Both are filled on first use.
@@ -31,9 +34,13 @@ func Gather(job *merge.Job) *Job {
 	j := &Job{
 		Job: job, waitsAt: map[Place]*waitList{}, sets: map[setKey]*qpSet{}, undecoded: map[Place][]*model.QP{},
 		lossy: filter(job.Hosts, func(host *merge.Host) bool { return len(host.Losses) > 0 }), ledger: newLedger(),
+		awayAt: map[Place][]*Stall{}, stuck: map[*model.QP][]*Stuck{},
 	}
+	j.gatherStuck()
 	j.gatherWaits()
 	j.gatherFailures()
+	j.gatherHeld()
+	j.gatherNeglect()
 	j.gatherLockQueues()
 	j.gatherHandshakes()
 	return j

@@ -11,6 +11,7 @@ import (
 // ledger holds the retries that are in a finding already, so that none is reported twice.
 type ledger struct {
 	episodes map[*model.Episode]time.Duration
+	stuck    map[*Stuck]time.Duration
 	refusals map[*model.Refusal]bool
 	steps    map[*model.CounterStep]bool
 	// spans holds when a counter's steps were part of some finding, whether or not that names them.
@@ -26,7 +27,7 @@ type counterKey struct {
 
 func newLedger() ledger {
 	return ledger{
-		map[*model.Episode]time.Duration{}, map[*model.Refusal]bool{}, map[*model.CounterStep]bool{}, map[counterKey][]model.Span{},
+		map[*model.Episode]time.Duration{}, map[*Stuck]time.Duration{}, map[*model.Refusal]bool{}, map[*model.CounterStep]bool{}, map[counterKey][]model.Span{},
 	}
 }
 
@@ -43,6 +44,9 @@ func (j *Job) Spend(retry *Retry, on *Stall) {
 	for _, episode := range retry.episodes {
 		j.ledger.episodes[episode] += on.Overlap(episode.Span)
 	}
+	for _, stuck := range retry.stops {
+		j.ledger.stuck[stuck] += on.Overlap(stuck.Span)
+	}
 	for _, step := range retry.Steps {
 		j.ledger.steps[step] = true
 	}
@@ -50,14 +54,19 @@ func (j *Job) Spend(retry *Retry, on *Stall) {
 	j.ledger.addSpan(retry.End, retry.Reason, on.Span)
 }
 
-// Spent reports whether a retry's episode is the cause of some stall already.
-func (j *Job) Spent(retry *Retry) bool { return j.ledger.episodes[retry.Episode] > 0 }
+// Spent reports whether a retry's episode or stop is the cause of some stall already.
+func (j *Job) Spent(retry *Retry) bool {
+	return j.ledger.episodes[retry.Episode] > 0 || j.ledger.stuck[retry.Stuck] > 0
+}
 
 // spendOnFailure takes the retries that led up to a failure.
 func (j *Job) spendOnFailure(s *Stall) {
 	f := s.Failure
 	if f.Episode != nil {
 		j.ledger.episodes[f.Episode] += f.Episode.Duration()
+	}
+	if f.Stuck != nil {
+		j.ledger.stuck[f.Stuck] += f.Stuck.Duration()
 	}
 	// The last retry and the failure may fall on either side of a reading.
 	span := s.Widen(2 * time.Duration(s.Host.Meta.CounterPeriod))

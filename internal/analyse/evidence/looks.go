@@ -25,7 +25,7 @@ const (
 // WhyQueued says why the completions that a look found may not be meant to wake this thread. It is empty if they are.
 func (w *Wait) WhyQueued(look model.CQState) Intent {
 	armedElsewhere := func(sameChannel bool) bool {
-		return look.Armed == event.NotArmed && slices.ContainsFunc(w.CQStates, func(other model.CQState) bool {
+		return (look.Armed == event.NotArmed || look.Armed == event.ArmedUnknown) && slices.ContainsFunc(w.CQStates, func(other model.CQState) bool {
 			return other.CQ != look.CQ && other.Armed != event.NotArmed && (!sameChannel || other.Channel == look.Channel)
 		})
 	}
@@ -80,5 +80,5 @@ func (w *Wait) pollsLate(look model.CQState) bool {
 
 // SawCQs reports whether the recorder could look into the wait's CQs, and did.
 func (w *Wait) SawCQs() bool {
-	return len(w.CQStates) > 0 && w.Stall.Sight(model.CQContents).Level == model.Exact
+	return w.sawCQs && w.Stall.Sight(model.CQContents).Level == model.Exact
 }

@@ -20,6 +20,8 @@ type qpSet struct {
 	byQPN map[int64][]*model.QP
 	// probed are those for which probes saw a retry, at either end. counted are those whose retries only counters show.
 	probed, counted []*model.QP
+	// stuck are those whose sends stopped at some time.
+	stuck []*model.QP
 	// unreliable are those of types UC and UD.
 	unreliable []*model.QP
 	// ports has one QP for each port, and retryPorts one for each port that has a QP which retries.
@@ -106,6 +108,9 @@ func (j *Job) include(s *qpSet, end merge.End) {
 	}
 	if isCounted(end) {
 		s.counted = append(s.counted, qp)
+	}
+	if len(j.stuck[qp]) > 0 {
+		s.stuck = append(s.stuck, qp)
 	}
 	if qp.Unreliable() {
 		s.unreliable = append(s.unreliable, qp)

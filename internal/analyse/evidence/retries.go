@@ -56,10 +56,14 @@ type Retry struct {
 	Steps    []*model.CounterStep
 	Suspects []*model.QP
 	Untraced bool
+	// Stuck is the stop of End's sends that the steps fit, or nil. Empty is the peer's receive queue as that began, if it had no receive.
+	Stuck *Stuck
+	Empty *model.State[event.ReceiveQueue]
 	// Borrowed is true if the thread was not waiting for the sender's sends. One that was has the better claim.
 	Borrowed bool
 
 	episodes []*model.Episode
+	stops    []*Stuck
 }
 
 // Retries gives the retries for a reason that could have held up the stall, on the best evidence there is.
@@ -68,6 +72,9 @@ func (s *Stall) Retries(reason Reason) (retries []*Retry) {
 		return []*Retry{s.Retry}
 	}
 	w := s.Wait
+	if w == nil && s.Stuck != nil {
+		return filter([]*Retry{s.Job.stuckRetry(s.Stuck, reason)}, isRetry)
+	}
 	if w == nil || s.Failure != nil || !w.ForCompletion() {
 		return nil
 	}
@@ -76,10 +83,15 @@ func (s *Stall) Retries(reason Reason) (retries []*Retry) {
 		own = w.refusedRetry()
 	}
 	if own == nil {
+		own = w.stuckRetry(reason, false)
+	}
+	if own == nil {
 		own = w.countedRetry(reason)
 	}
-	return filter([]*Retry{own, w.probedRetry(reason, true)}, func(r *Retry) bool { return r != nil })
+	return filter([]*Retry{own, w.probedRetry(reason, true), w.stuckRetry(reason, true)}, isRetry)
 }
+
+func isRetry(r *Retry) bool { return r != nil }
 
 // probedRetry joins the episodes of the QPs whose sends the thread waited for, or else of its other QPs.
 func (w *Wait) probedRetry(reason Reason, borrowed bool) *Retry {
@@ -185,7 +197,8 @@ func (w *Wait) MayHideLoss() []*model.QP {
 	}
 	return filter(w.qps, func(qp *model.QP) bool {
 		timeout := qp.ACKTimeout()
-		return qp.Retries() && w.coexists(qp) && qp.Has(event.AttrTimeout) && (timeout == 0 || timeout > w.Duration())
+		return qp.Retries() && w.coexists(qp) && qp.Has(event.AttrTimeout) && (timeout == 0 || timeout > w.Duration()) &&
+			!IdleFor(w.Own(qp), w.Span, w.Duration()/2)
 	})
 }
 

@@ -25,12 +25,19 @@ type Stall struct {
 	Stack              []event.Frame
 
 	// What it is made of. A thread has a Wait, and a Failure too if that ended the wait.
-	// A queue has a Failure, a Retry or a Lock, and a connection a Phase.
+	// One that is in no verb is Held. A queue has one of the others, and a connection a Phase.
+	// A thread's Wait has a Stuck too, if one of its QPs was for half of the time.
 	Wait    *Wait
 	Failure *Failure
 	Retry   *Retry
 	Lock    *LockQueue
 	Phase   *Phase
+	Stuck   *Stuck
+	Neglect *Neglect
+	Full    *Full
+	Held    *Held
+	// Driver is what the thread that drives a neglected or full queue was at, or nil.
+	Driver *model.State[model.Activity]
 }
 
 func (j *Job) queueStall(end merge.End, span model.Span) *Stall {
@@ -56,6 +63,10 @@ func (s *Stall) SightOver(signal model.Signal, span model.Span) model.Sight {
 	}
 	if s.Wait != nil && s.Host.LostEvents > 0 {
 		span = s.Wait.reach(signal, span)
+	}
+	if s.Failure != nil && s.Failure.Async != nil {
+		// An error entry that says more may come with the next reading.
+		span.End += int64(readingSlack(s.Host))
 	}
 	span = model.Span{Start: max(span.Start, s.Host.Start), End: min(span.End, s.Host.End)}
 	subject := s.Subject
@@ -107,7 +118,11 @@ func (s *Stall) HoldsUp() (places []Place) {
 		}
 	case s.Wait != nil:
 		return s.Wait.places
-	case s.Failure != nil || s.Retry != nil:
+	case s.Held != nil:
+		return s.Held.cqs
+	case s.Neglect != nil:
+		return []Place{s.Neglect.CQ}
+	case s.Failure != nil || s.Retry != nil || s.Stuck != nil || s.Full != nil:
 		return []Place{s.QP}
 	}
 	return places

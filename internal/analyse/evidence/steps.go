@@ -6,6 +6,7 @@ import (
 	"github.com/rdmatrace/rdmatrace/internal/analyse/merge"
 	"github.com/rdmatrace/rdmatrace/internal/analyse/model"
 	"github.com/rdmatrace/rdmatrace/internal/schema/driver"
+	"github.com/rdmatrace/rdmatrace/internal/schema/event"
 )
 
 // This file says which QPs could be behind a step of a port's counter.
@@ -45,10 +46,19 @@ func stepsAround(end merge.End, span model.Span, meanings ...driver.Meaning) []*
 	})
 }
 
-// wasActiveFor is false if a QP did not exist when a counter stepped, or had sent nothing for a sender's counter to count.
+// wasActiveFor is false if a QP did not exist when a counter stepped, had nothing under way for a sender's counter
+// to count, or had receives while the lack of one was counted.
 func wasActiveFor(end merge.End, step *model.CounterStep) bool {
-	bySender := slices.Contains(senderRetries, step.Meaning) || step.Meaning == driver.RetryExceeded || step.Meaning == driver.RNRExceeded
-	return end.QP.AliveDuring(step.Span) && (step.QPN != 0 || !bySender || !sentNothing(end, step.End))
+	switch qp := end.QP; {
+	case !qp.AliveDuring(step.Span) || step.QPN != 0:
+		return qp.AliveDuring(step.Span)
+	case step.Meaning == driver.NoReceivePosted:
+		stocked := func(q *event.ReceiveQueue) bool { return q.Motion == event.Still && q.Posted > 0 }
+		return !stoodThroughout(end, *qp.Receives, model.ReceiveQueues, step, stocked)
+	case slices.Contains(senderRetries, step.Meaning) || step.Meaning == driver.RetryExceeded || step.Meaning == driver.RNRExceeded:
+		return !sentNothing(end, step.End) && !stoodThroughout(end, qp.Sends, model.SendQueues, step, model.HasNoWork)
+	}
+	return true
 }
 
 // qpsOn lists the traced QPs of any type that a step may have counted.

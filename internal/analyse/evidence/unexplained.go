@@ -111,6 +111,10 @@ func (j *Job) isNews(end merge.End, step *model.CounterStep) bool {
 		_, traced := j.Peer(end.QP)
 		return !traced && len(StepsOf(end, step.Span, driver.RNRReceived)) == 0
 	}
+	if j.stopAt(end, model.Instant(step.End)) != nil {
+		// That stop has been judged, with this step before it.
+		return false
+	}
 	// A program that sleeps on its CQ would have had a long wait, had the timeout cost anything.
 	sleeps := end.QP.Send != nil && end.QP.Send.LastEvent() != 0
 	return !j.isFalseTimeout(end, step) && (!sleeps || !MayHaveCostNothing(end.QP, step))

@@ -18,7 +18,10 @@ type Wait struct {
 	Queue *model.QP
 	// Completion is the first that could have woken the thread, or nil if none was seen.
 	Completion *model.Completion
+	// CQStates are the looks of the probes, or of the readings of queue memory.
+	CQStates []model.CQState
 
+	sawCQs bool
 	*qpSet
 }
 
@@ -69,6 +72,14 @@ func (w *Wait) NeverSlept() bool { return w.ByWorkload() && len(w.CQs) > 0 && w.
 
 // Hangs reports whether the wait is unfinished, and has had no event.
 func (w *Wait) Hangs() bool { return w.Ongoing && w.Delivery == nil }
+
+// Device is that of the wait's CQs, or -1 if none is known.
+func (w *Wait) Device() int64 {
+	if len(w.CQs) == 0 {
+		return -1
+	}
+	return w.CQs[0].Device
+}
 
 // Own gives one of the wait's QPs as an end.
 func (w *Wait) Own(qp *model.QP) merge.End { return merge.End{Host: w.Host, QP: qp} }

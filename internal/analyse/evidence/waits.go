@@ -69,19 +69,22 @@ func (w *Wait) servesOnlyDatagrams() bool {
 
 func (j *Job) newWait(host *merge.Host, seen *model.Wait) *Wait {
 	w := &Wait{Wait: seen, Job: j, Host: host, qpSet: j.qpSetOf(host, seen)}
+	w.gatherLooks()
 	w.Completion = w.firstCompletion()
 	if w.Queue = seen.QP; w.Queue == nil {
 		w.Queue = w.findQueue()
 	}
 	w.Stall = &Stall{
 		Subject: model.Subject{Kind: model.OfThread, PID: w.PID, TID: w.TID, QP: w.Queue}, Span: w.Span, Job: j, Host: host,
-		Comm: w.Comm, Call: w.call(), Cost: w.Duration(), Ongoing: w.Ongoing, Stack: w.Stack, Wait: w,
+		Comm: w.Comm, Call: w.call(), Cost: w.Duration(), Ongoing: w.Ongoing, Stack: w.Stack, Wait: w, Stuck: w.chiefStop(),
 	}
 	return w
 }
 
 func (j *Job) addWait(w *Wait) {
-	j.Stalls = append(j.Stalls, w.Stall)
+	if j.Stalls = append(j.Stalls, w.Stall); !w.ForCompletion() {
+		j.noteAway(w.Stall)
+	}
 	for _, at := range w.places {
 		if j.waitsAt[at] == nil {
 			j.waitsAt[at] = &waitList{}

@@ -105,6 +105,28 @@ func PeerOf(job *merge.Job, qp *model.QP) (peer Peer) {
 	return peer
 }
 
+// AddressOf describes a QP as its peer must point at it, as far as the host's facts say.
+func AddressOf(end merge.End) Peer {
+	qp := end.QP
+	address := Peer{QPN: qp.QPN}
+	device := end.Host.Meta.Host.Device(qp.Device)
+	if device == nil {
+		return address
+	}
+	for _, port := range device.Ports {
+		if port.Number != qp.Attr.Port && len(device.Ports) > 1 {
+			continue
+		}
+		address.LID = port.LID
+		for _, gid := range port.GIDs {
+			if qp.DestGID != "" && gid.Index == qp.Attr.GIDIndex {
+				address.GID = gid.Address
+			}
+		}
+	}
+	return address
+}
+
 // Address reads like "QP 17 at GID ::ffff:192.0.2.1" or "QP 17 at LID 4".
 func (p Peer) Address() string {
 	var addresses []string

@@ -31,6 +31,12 @@ func (s *State[T]) Outer() Span {
 	return outer
 }
 
+// Likeliest puts each end halfway between the readings on either side of it.
+func (s *State[T]) Likeliest() Span {
+	outer := s.Outer()
+	return Span{(outer.Start + s.Start) / 2, (s.End + outer.End) / 2}
+}
+
 // History is the states of one queue or thread, in time order.
 type History[T any] []*State[T]
 

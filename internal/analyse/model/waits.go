@@ -82,6 +82,8 @@ type CQState struct {
 	Channel, Reader int64
 	// SendCQ is true if no QP's receives complete there, and OnlySends if none of them can be queued.
 	SendCQ, OnlySends bool
+	// Sampled is true if it comes from a reading of the CQ's memory, and not from a probe.
+	Sampled bool
 }
 
 // WasPolled reports whether completions were taken since the look before.

@@ -197,7 +197,7 @@ func (c *Claim) askReceiver(s *evidence.Stall, retry *evidence.Retry, signs ...r
 // attribute says whose retry it was: by named if only one QP fits, and else by a list of those that did.
 func (c *Claim) attribute(s *evidence.Stall, retry *evidence.Retry, named fact.Fact, did fact.Phrase) {
 	switch peer, either := mayBePeer(s, retry); {
-	case c.Direct:
+	case c.Direct || retry.Stuck != nil:
 		c.add(named)
 	// Which wait ends last shows who got an RNR NAK. It does not show who lost a packet, since that may have been an ACK.
 	case either && retry.Reason == evidence.Lost && len(retry.Suspects) == 1:
@@ -214,6 +214,7 @@ func (c *Claim) attribute(s *evidence.Stall, retry *evidence.Retry, named fact.F
 func mayBePeer(s *evidence.Stall, retry *evidence.Retry) (*model.QP, bool) {
 	peer, traced := s.Job.Peer(retry.End.QP)
 	return peer.QP, s.Wait != nil && traced && evidence.SharePort(retry.End, peer) && !retry.End.QP.SendPosts.Seen() &&
+		!evidence.IdleFor(peer, s.Span, s.Duration()/2) &&
 		len(evidence.StepsOf(peer, model.Instant(retry.Steps[0].End), retry.Steps[0].Meaning)) > 0
 }
 
@@ -228,7 +229,7 @@ func (c *Claim) hedge(s *evidence.Stall, retry *evidence.Retry) {
 		return
 	}
 	c.add(portShared(s.Job, retry.End, retry.Steps[0]))
-	if s.Wait == nil {
+	if s.Wait == nil || retry.Stuck != nil {
 		return
 	}
 	if len(retry.Suspects) > 1 {

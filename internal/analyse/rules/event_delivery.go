@@ -68,6 +68,8 @@ func judgeDelivery(s *evidence.Stall) []Claim {
 	switch {
 	case w == nil:
 		return nil
+	case slices.ContainsFunc(w.CQStates, awaitsInterrupt):
+		return judgeUnraised(w)
 	case w.Delivery == nil:
 		return judgeUndelivered(w)
 	}
@@ -96,6 +98,30 @@ func judgeUndelivered(w *evidence.Wait) []Claim {
 		}
 	}
 	return nil
+}
+
+func awaitsInterrupt(look model.CQState) bool { return look.Sampled && look.Undelivered != 0 }
+
+// judgeUnraised is for an entry that was written to an armed CQ, and whose event the kernel then did not take up.
+func judgeUnraised(w *evidence.Wait) []Claim {
+	look := w.CQStates[slices.IndexFunc(w.CQStates, awaitsInterrupt)]
+	due := model.Span{Start: look.Time - look.CompletionAge, End: w.End}
+	if d := w.Delivery; d != nil {
+		due.End = d.Time
+	}
+	share := w.Overlap(due)
+	return []Claim{{Share: share, Culprit: w.Host, Facts: Facts{EventUnraised{share}}}}
+}
+
+// EventUnraised is an entry in an armed CQ, for which no interrupt was handled.
+type EventUnraised struct {
+	Duration time.Duration `json:"duration_ns"`
+}
+
+func (f EventUnraised) Tell(t *fact.Text) {
+	t.Say("A completion lay in the armed CQ of %s for %s, and no event came for it.", t.Waiter(), units.Duration(f.Duration))
+	t.Show("The CQ was armed before the entry was written, and the driver had not yet taken up an event.")
+	t.Advice = "Check the CQ's moderation (ibv_modify_cq), and that the CPU of its interrupt is not running with interrupts off."
 }
 
 // EventHeld is the stage that held an event longest.

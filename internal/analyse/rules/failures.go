@@ -18,6 +18,9 @@ func judgeFailure(s *evidence.Stall, fits func(*evidence.Failure) bool, describe
 		return nil
 	}
 	claim := Claim{Decisive: true, Direct: f.Completion != nil || f.Step != nil && f.Step.QPN != 0}
+	if f.Found != nil {
+		claim.Since = f.Found.Start
+	}
 	if f.Step != nil {
 		claim.add(countersRose(f.End, f.Step)...)
 	}
@@ -25,8 +28,13 @@ func judgeFailure(s *evidence.Stall, fits func(*evidence.Failure) bool, describe
 		claim.suspect(s, failed, f.Suspects, f.Untraced)
 		claim.add(Unattributed{int64(f.Status)})
 	} else {
-		claim.add(witnessOf(f))
+		if claim.add(witnessOf(f)); f.Entry != nil {
+			claim.add(errorEntry(s.Job, f.End, f.Entry))
+		}
 		describe(&claim, s)
+	}
+	if f.Stuck != nil {
+		claim.add(noProgress(f.Stuck))
 	}
 	if f.Completion != nil && f.Flushed > 0 {
 		claim.add(Flushed{f.Flushed})

@@ -33,7 +33,7 @@ func judgeWakeup(s *evidence.Stall) (claims []Claim) {
 	if w == nil {
 		return nil
 	}
-	if !w.SawCQs() {
+	if w.Stall.Sight(model.CQContents).Level != model.Exact {
 		return judgeArming(w)
 	}
 	judged := map[int64]bool{}
@@ -43,6 +43,9 @@ func judgeWakeup(s *evidence.Stall) (claims []Claim) {
 			looks := slices.DeleteFunc(slices.Clone(w.CQStates), func(other model.CQState) bool { return other.CQ != look.CQ })
 			claims = append(claims, judgeLooks(w, looks)...)
 		}
+	}
+	if claims == nil && !w.SawCQs() && !w.Host.ProbesTransport(w.Device()) {
+		return judgeArming(w)
 	}
 	return claims
 }
@@ -79,7 +82,8 @@ func judgeLooks(w *evidence.Wait, looks []model.CQState) []Claim {
 		// Where others have been polling, they may only be between two polls as the recording ends.
 		Decisive: stuck && !slices.ContainsFunc(looks, model.CQState.WasPolled),
 		// Letting completions gather until a solicited one comes is what that arming is for.
-		Direct: shown.Armed != event.ArmedSolicited || w.Ongoing,
+		// A CQ that may have been armed may have lost its interrupt.
+		Direct: (shown.Armed != event.ArmedSolicited || w.Ongoing) && shown.Armed != event.ArmedUnknown,
 		// What completed, and who took the last event, came before the look.
 		Since: shown.Time - max(shown.CompletionAge, shown.NotifyAge),
 	}}
@@ -87,7 +91,7 @@ func judgeLooks(w *evidence.Wait, looks []model.CQState) []Claim {
 
 // worksThroughBacklog recognises completions being taken a few at a time, with none added.
 func worksThroughBacklog(look model.CQState) bool {
-	return look.WasPolled() && look.Queued > 0 && look.CompletionAge > look.PreviousAge
+	return look.WasPolled() && look.Queued > 0 && (look.Sampled || look.CompletionAge > look.PreviousAge)
 }
 
 // timeQueued is from the last completion before one look at a CQ until the CQ was polled or an event came.
@@ -130,6 +134,7 @@ var (
 	notDrained    = fact.NewPhrase("not-drained", "Its event had been delivered and read, and the CQ was not then polled until empty.")
 	armedLate     = fact.NewPhrase("armed-late", "The CQ was armed after that completion had arrived, and was not then polled until empty.")
 	notRearmed    = fact.NewPhrase("not-rearmed", "The CQ was not armed again after its last event.")
+	armingInDoubt = fact.NewPhrase("arming-in-doubt", "The CQ had raised no event for it, so it was most likely not armed.")
 	notArmed      = fact.NewPhrase("not-armed", "The CQ was not armed.")
 )
 
@@ -138,7 +143,7 @@ type SleptPast struct {
 	Mistake  fact.Phrase   `json:"mistake"`
 	Duration time.Duration `json:"duration_ns"`
 	Queued   int64         `json:"queued"`
-	// Armed is no, solicited or next.
+	// Armed is no, solicited, next or unknown.
 	Armed string `json:"armed"`
 
 	look model.CQState
@@ -153,12 +158,14 @@ func sleptPast(w *evidence.Wait, look model.CQState, share time.Duration) Facts 
 		f.Mistake = notDrained
 	case look.Armed == event.ArmedNext:
 		f.Mistake = armedLate
+	case look.Armed == event.ArmedUnknown:
+		f.Mistake = armingInDoubt
 	case look.NotifyAge != 0:
 		f.Mistake = notRearmed
 	}
 	facts, completed := Facts{f}, look.Time-look.CompletionAge
 	for _, cq := range w.CQs {
-		if cq.ID() == look.CQ && cq.LastArm > completed && cq.LastArm < w.Start {
+		if cq.ID() == look.CQ && !look.Sampled && cq.LastArm > completed && cq.LastArm < w.Start {
 			facts = append(facts, ArmedAfter{time.Duration(cq.LastArm - completed), cq.LastArm})
 		}
 	}
@@ -177,7 +184,7 @@ func (f SleptPast) Tell(t *fact.Text) {
 			units.Duration(time.Duration(s.Start-(f.look.Time-f.look.NotifyAge))))
 	}
 	t.Show("With the thread asleep on its channel, the CQ held %s (armed: %s) and no event was on its way.", units.Count(f.Queued, "completion"), f.Armed)
-	if completed := f.look.Time - f.look.CompletionAge; f.look.CompletionAge != 0 && completed < s.Start {
+	if completed := f.look.Time - f.look.CompletionAge; f.look.CompletionAge != 0 && completed < s.Start && !f.look.Sampled {
 		t.At(s.Host, completed, "kernel", "the last completion is written")
 	}
 }
@@ -234,7 +241,7 @@ func clearWakeup(w *evidence.Wait) Facts {
 		return Facts{partialWakeup}
 	case w.SawCQs() || sight.Interrupted():
 		return Facts{ruledOut(MissedWakeup, fact.Phrase{}, model.CQContents)}
-	case sight.Level == model.Exact:
+	case sight.Level == model.Exact && (w.Host.ProbesTransport(w.Device()) || w.Stall.Sight(model.Calls).Level == model.Unseen):
 		return Facts{cqNotLookedAt}
 	}
 	return clearArming(w)

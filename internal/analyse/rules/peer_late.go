@@ -29,15 +29,16 @@ var peerLate = Rule{
 }
 
 var (
-	pollerDescheduled = notExcluded("poller-descheduled", "that the polling thread had lost its CPU")
-	beforeRecording   = notExcluded("before-recording", "whatever happened before the recording began")
-	peerRetries       = notExcluded("peer-retries", "retries of the peer's own sends")
-	ownSlowTransfer   = notExcluded("own-slow-transfer", "a slow transfer of this end's own, since which work completed was not seen")
-	silentDrop        = notExcluded("silent-drop", "a message that was dropped: UC and UD do that in silence when no receive is posted or a packet is lost")
-	queuedAtPeer      = notExcluded("queued-at-peer", "that the message was queued behind the peer's other work, since its QP was transmitting")
-	longTransfer      = notExcluded("long-transfer", "the transfer of the message itself, which had 64 KiB or more")
-	countersFlat      = observed("counters-flat", "No retry counter stepped in a way that could account for the wait.")
-	noRetrySeen       = observed("no-retry-seen", "No QP that the thread was waiting on received a NAK or resent a packet for a time that matters.")
+	pollerDescheduled  = notExcluded("poller-descheduled", "that the polling thread had lost its CPU")
+	beforeRecording    = notExcluded("before-recording", "whatever happened before the recording began")
+	peerRetries        = notExcluded("peer-retries", "retries of the peer's own sends")
+	ownSlowTransfer    = notExcluded("own-slow-transfer", "a slow transfer of this end's own, since which work completed was not seen")
+	silentDrop         = notExcluded("silent-drop", "a message that was dropped: UC and UD do that in silence when no receive is posted or a packet is lost")
+	queuedAtPeer       = notExcluded("queued-at-peer", "that the message was queued behind the peer's other work, since its QP was transmitting")
+	longTransfer       = notExcluded("long-transfer", "the transfer of the message itself, which had 64 KiB or more")
+	countersFlat       = observed("counters-flat", "No retry counter stepped in a way that could account for the wait.")
+	nothingOutstanding = observed("nothing-outstanding", "This end's QP had no work outstanding for most of the wait.")
+	noRetrySeen        = observed("no-retry-seen", "No QP that the thread was waiting on received a NAK or resent a packet for a time that matters.")
 )
 
 func describeWait(w *evidence.Wait) Claim {
@@ -45,6 +46,11 @@ func describeWait(w *evidence.Wait) Claim {
 	if look, polled := w.LeftToPolling(); polled {
 		c.Idle = true
 		c.add(LeftToPolling{look.WasPolled(), look.Reader})
+		return c
+	}
+	if sender, sends := w.Transfer(); sends != nil {
+		c.Idle = true
+		c.add(inTransfer(sender, sends))
 		return c
 	}
 	if sent, own := w.OwnLateSend(); own {
@@ -55,6 +61,8 @@ func describeWait(w *evidence.Wait) Claim {
 	}
 	lost, _ := w.EpisodeDuring(evidence.Lost)
 	switch refused, _ := w.EpisodeDuring(evidence.NotReady); {
+	case w.Counted() && w.Queue != nil && evidence.IdleFor(w.Own(w.Queue), w.Span, w.Duration()/2):
+		c.add(nothingOutstanding)
 	case w.Counted():
 		c.add(countersFlat, ownSlowTransfer)
 	case lost == nil && refused == nil:
@@ -99,7 +107,7 @@ func (c *Claim) describePeer(w *evidence.Wait) {
 	case seen && endedWait && slack <= w.Duration()/4:
 		c.Direct, notYet.Seen = true, true
 		c.add(notYet, SentLate{fact.QueueOf(peer), time.Duration(sent - span.Start), peer.Host, sent})
-	case evidence.SawNoRetries(peer, span):
+	case evidence.SawNoRetries(peer, span) || evidence.IdleFor(peer, span, span.Duration()/2):
 		c.add(notYet)
 	default:
 		c.add(notYet, peerRetries)

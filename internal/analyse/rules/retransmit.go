@@ -20,6 +20,7 @@ const Retransmit Cause = "retransmit"
 var retransmit = Rule{
 	Cause: Retransmit, Title: "packet or ACK lost", Class: Fault, OnTheWire: true,
 	Needs: []model.Signal{model.Resends},
+	Helps: []model.Signal{model.SendQueues},
 	Judge: func(s *evidence.Stall) []Claim { return judgeRetries(s, evidence.Lost, describeLoss) },
 	Clear: clearLoss,
 }
@@ -39,8 +40,10 @@ func describeLoss(c *Claim, s *evidence.Stall, retry *evidence.Retry) {
 	if episode == nil {
 		atReceiver := c.askReceiver(s, retry, lossSigns...)
 		c.attribute(s, retry, resent, sentUnanswered)
-		c.add(slices.Concat(Facts{resendTimer(qp, countedTrigger(retry.Steps), false)}, countersRose(retry.End, retry.Steps...), atReceiver)...)
-		c.hedge(s, retry)
+		c.add(slices.Concat(Facts{resendTimer(qp, countedTrigger(retry.Steps), retry.Stuck != nil && retry.Stuck.Sends.Open)}, countersRose(retry.End, retry.Steps...), atReceiver)...)
+		if c.hedge(s, retry); retry.Stuck != nil {
+			c.explainSilence(s.Job, retry.End, retry.Stuck.Span)
+		}
 		return
 	}
 	trigger := byTimeout

@@ -2,6 +2,7 @@ package rules
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/rdmatrace/rdmatrace/internal/analyse/evidence"
@@ -23,7 +24,10 @@ func judgeRetries(s *evidence.Stall, reason evidence.Reason, describe func(*Clai
 		}
 		claim := Claim{Share: retry.Share, Retry: retry, QP: retry.End.QP, Direct: retry.Steps == nil || retry.Steps[0].QPN != 0}
 		claim.Decisive = s.Ongoing && retry.Episode != nil && retry.Episode.Ongoing && retry.Share >= s.Host.Threshold
-		describe(&claim, s, retry)
+		if describe(&claim, s, retry); retry.Stuck != nil {
+			claim.Direct = claim.Direct && !evidence.SightOf(retry.End, model.SendQueues, retry.Stuck.Span).Interrupted()
+			claim.Facts = slices.Insert(claim.Facts, 1, fact.Fact(noProgress(retry.Stuck)))
+		}
 		if s.Wait == nil {
 			claim.add(noSleeper(retry)...)
 		}
@@ -51,7 +55,7 @@ var (
 
 func noSleeper(retry *evidence.Retry) Facts {
 	switch {
-	case retry.Episode != nil:
+	case retry.Episode != nil || retry.Stuck != nil:
 		return Facts{polledMeanwhile}
 	case retry.Refusal != nil:
 		return Facts{estimatedByNAKs}

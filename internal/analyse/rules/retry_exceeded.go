@@ -70,13 +70,13 @@ func describeRefusedToTheEnd(c *Claim, s *evidence.Stall) {
 func everWorked(f *evidence.Failure) *bool {
 	qp, episode := f.End.QP, f.Episode
 	switch {
-	case f.Completion != nil && f.Completion.Earlier != 0:
+	case f.Completion != nil && f.Completion.Earlier > 0:
 		return new(true)
 	case qp.Existing != 0:
 	case episode != nil && episode.PSN >= 0 && qp.Has(event.AttrSendPSN) && episode.SeqNAKs == 0:
 		// Unsignalled sends complete nothing, but they do move the PSN.
 		return new(episode.PSN != qp.Attr.SendPSN)
-	case f.Completion != nil:
+	case f.Completion != nil && f.Completion.Earlier == 0:
 		return new(false)
 	}
 	return nil

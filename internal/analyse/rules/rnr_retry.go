@@ -20,6 +20,7 @@ const RNRRetry Cause = "rnr-retry"
 var rnrRetry = Rule{
 	Cause: RNRRetry, Title: "receiver not ready", Class: Fault, OnTheWire: true,
 	Needs: []model.Signal{model.RNRWaits},
+	Helps: []model.Signal{model.SendQueues, model.ReceiveQueues},
 	Judge: func(s *evidence.Stall) []Claim { return judgeRetries(s, evidence.NotReady, describeRNR) },
 	Clear: func(w *evidence.Wait) Facts { return clearRetries(w, RNRRetry, evidence.NotReady) },
 }
@@ -58,6 +59,11 @@ func describeRNR(c *Claim, s *evidence.Stall, retry *evidence.Retry) {
 
 func describeCountedRNR(c *Claim, s *evidence.Stall, retry *evidence.Retry, receiver merge.End) {
 	atReceiver := c.askReceiver(s, retry, noReceiveSign)
+	if retry.Empty != nil {
+		// The counter says that some QP got RNR NAKs. The two queues say that this one must have.
+		c.Direct, c.Witness = true, receiver
+		atReceiver = append(atReceiver, NoReceives{fact.QueueOf(receiver), retry.Empty.Duration()})
+	}
 	if retry.Steps[0].Meaning == driver.NoReceivePosted {
 		receiver, c.Culprit = retry.End, s.Host
 		c.attribute(s, retry, wasUnready(s.Job, receiver), hadNoReceive)

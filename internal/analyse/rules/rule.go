@@ -16,7 +16,7 @@ import (
 // All lists the rules. Of two claims that are equally good, the earlier rule's wins.
 var All = []*Rule{
 	&retryExceeded, &rnrExceeded, &completionError, &cqOverrun, &asyncError, &cmRejected,
-	&unackedEvents, &missedWakeup, &scheduler, &eventDelivery, &rnrRetry, &retransmit, &slowVerb, &qpContention,
+	&unackedEvents, &missedWakeup, &scheduler, &eventDelivery, &rnrRetry, &retransmit, &slowVerb, &qpContention, &notPolling, &sendQueueFull,
 	&cmBacklog, &cmSlowAccept, &cmRetry, &cmResolve,
 	&undetermined, &peerLate,
 }
@@ -49,6 +49,8 @@ type Rule struct {
 	// Needs are the signals that it rests on. Where they are unseen, it may still infer the cause from Infers.
 	// Confidence, doctor and what a thinned recording keeps all follow from these.
 	Needs, Infers []model.Signal
+	// Helps are the signals that make it surer where they are seen, and that it can do without.
+	Helps []model.Signal
 	// Judge gives the cause's claims on a stall. Most stalls get none.
 	Judge func(*evidence.Stall) []Claim
 	// Clear, if set, says what speaks against the cause in a wait for a completion that has another.
@@ -103,7 +105,7 @@ func Causes() (causes []Cause) {
 // Signals lists all that any rule reads.
 func Signals() (signals []model.Signal) {
 	for _, rule := range All {
-		signals = slices.Concat(signals, rule.Needs, rule.Infers)
+		signals = slices.Concat(signals, rule.Needs, rule.Infers, rule.Helps)
 	}
 	return signals
 }

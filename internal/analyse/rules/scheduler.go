@@ -2,6 +2,7 @@ package rules
 
 import (
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/rdmatrace/rdmatrace/internal/analyse/evidence"
@@ -17,6 +18,7 @@ const Scheduler Cause = "scheduler"
 var scheduler = Rule{
 	Cause: Scheduler, Title: "the thread could not run", Class: Fault,
 	Needs: []model.Signal{model.Sleeps, model.Scheduling},
+	Helps: []model.Signal{model.Activities, model.CQEntries},
 	Judge: judgeScheduler,
 	Clear: func(w *evidence.Wait) Facts {
 		if _, prompt := deliveryTime(w); prompt {
@@ -27,6 +29,9 @@ var scheduler = Rule{
 }
 
 func judgeScheduler(s *evidence.Stall) []Claim {
+	if s.Held != nil && s.Failure == nil {
+		return judgeHeld(s)
+	}
 	w := s.Wait
 	if w == nil || s.Failure != nil {
 		return nil
@@ -47,7 +52,9 @@ func judgeScheduler(s *evidence.Stall) []Claim {
 			watched = append(watched, off)
 		}
 	}
-	kept.Holder = chiefHolder(w, watched)
+	if kept.Holder = chiefHolder(w, watched); kept.Holder != nil && kept.Holder.reason == event.OffThrottled {
+		kept.Holder.Cgroup = s.ThrottledCgroup()
+	}
 	return []Claim{{Share: kept.Duration, Direct: true, Culprit: s.Host, Facts: Facts{kept}}}
 }
 
@@ -62,7 +69,7 @@ func chiefHolder(w *evidence.Wait, stretches []model.OffCPU) (chief *Holder) {
 		key := key{off.Reason, off.HolderTID}
 		spans[key] = append(spans[key], off.Span)
 		if held := w.Runnable().CoveredBy(spans[key]); held > 0 && (chief == nil || held > chief.Duration) {
-			chief = &Holder{off.Reason.String(), held, off.CPU, off.HolderTID, off.Holder, off.HolderPolicy, off.Reason}
+			chief = &Holder{off.Reason.String(), held, off.CPU, off.HolderTID, off.Holder, off.HolderPolicy, "", off.Reason}
 		}
 	}
 	return chief
@@ -88,13 +95,15 @@ type Holder struct {
 	TID      int64         `json:"tid"`
 	Comm     string        `json:"comm"`
 	Policy   int64         `json:"policy"`
+	// Cgroup is the one whose quota ran out, if that is known.
+	Cgroup string `json:"cgroup,omitempty"`
 
 	reason event.OffReason
 }
 
 func (f KeptOffCPU) Tell(t *fact.Text) {
 	lead := fmt.Sprintf("%s could not run for %s", t.Waiter(), units.Duration(f.Duration))
-	if t.Stall.Wait.Verb.OnChannel() {
+	if w := t.Stall.Wait; w != nil && w.Verb.OnChannel() {
 		lead += " after its event was delivered"
 	}
 	if f.WokenAfter+f.RanAfter > 0 {
@@ -117,7 +126,7 @@ func (f KeptOffCPU) Tell(t *fact.Text) {
 		t.Say("%s: it was stopped, by a signal, a debugger or its cgroup's freezer.", lead)
 		t.Advice = "Find what stops the process: job control, a debugger or tracer, a paused container, or a batch system that suspends jobs."
 	case h.reason == event.OffThrottled:
-		t.Say("%s: its cgroup had used up its CPU quota.", lead)
+		t.Say("%s: %s had used up its CPU quota.", lead, strings.TrimSpace("its cgroup "+h.Cgroup))
 		t.Advice = "Raise the cgroup's cpu.max (the container's CPU limit), or stop the threads that spin it away. " +
 			"cpu.stat counts these as nr_throttled."
 	case h.TID == 0:

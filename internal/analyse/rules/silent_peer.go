@@ -15,6 +15,15 @@ import (
 
 // examinePeer adds what the other end was doing during a span, and reports whether that explains the silence.
 func (c *Claim) examinePeer(job *evidence.Job, sender merge.End, span model.Span) bool {
+	explained := c.explainSilence(job, sender, span)
+	if target, _ := job.Counterparts(sender, span.End); !explained && target.QP != nil {
+		c.add(PeerConnected{fact.QueueOf(target)})
+	}
+	return explained
+}
+
+// explainSilence is examinePeer where nothing shows that packets were sent and lost.
+func (c *Claim) explainSilence(job *evidence.Job, sender merge.End, span model.Span) bool {
 	target, suitor := job.Counterparts(sender, span.End)
 	if target.QP == nil {
 		if suitor.QP != nil {
@@ -37,7 +46,7 @@ func (c *Claim) examinePeer(job *evidence.Job, sender merge.End, span model.Span
 	case psnsDiffer(sender.QP, peer):
 		c.add(PSNMismatch{name, sender.QP.Attr.SendPSN, peer.Attr.RecvPSN})
 	default:
-		c.add(append(mtuMismatch(sender.QP, peer), PeerConnected{name})...)
+		c.add(mtuMismatch(sender.QP, peer)...)
 		return false
 	}
 	return true

@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/rdmatrace/rdmatrace/internal/analyse/evidence"
@@ -24,6 +25,10 @@ var undetermined = Rule{
 			claim.add(unexplainedHandshake(s)...)
 		case w != nil:
 			claim.describeMisfit(w)
+		case s.Stuck != nil && s.Wait == nil:
+			claim.describeStuck(s, s.Stuck)
+		case s.Neglect != nil && s.Neglect.Dependent == nil:
+			claim.add(uncollected(s), senderNotTraced)
 		}
 		if claim.Facts == nil {
 			return nil
@@ -49,11 +54,14 @@ var (
 )
 
 func (c *Claim) describeMisfit(w *evidence.Wait) {
-	if _, polled := w.LeftToPolling(); polled {
+	_, polled := w.LeftToPolling()
+	if _, transfer := w.Transfer(); polled || transfer != nil {
 		return
 	}
 	if sight := w.Stall.Sight(model.Scheduling); !sight.Whole() && w.Delivery == nil && !w.ByWorkload() {
 		c.add(NewUnseen(model.Scheduling, sight))
+	} else if stuck := cmp.Or(w.Stall.Stuck, w.PeerStuck()); stuck != nil {
+		c.describeStuck(w.Stall, stuck)
 	} else if why, found := misfit(w); found {
 		c.add(Misfit{why})
 	} else if _, idle := w.OwnLateSend(); !idle && w.Completion != nil && w.Completion.Status == event.StatusSuccess && !w.Completion.Opcode.IsReceive() {

@@ -88,9 +88,11 @@ const (
 	NotArmed Arming = iota
 	ArmedSolicited
 	ArmedNext
+	// ArmedUnknown is for a reading that fits a CQ that is armed as well as one that is not.
+	ArmedUnknown
 )
 
-func (a Arming) String() string { return nameOf([]string{"no", "solicited", "next"}, a) }
+func (a Arming) String() string { return nameOf([]string{"no", "solicited", "next", "unknown"}, a) }
 
 // OffReason is why a thread could not run.
 type OffReason int64
