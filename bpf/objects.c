@@ -65,7 +65,7 @@ __noinline int admit_cq(u64 uobject)
 {
 	u64 ib_cq = PEEK(u64, uobject + layout.uobject_object);
 	struct cq fresh = { .ib_cq = ib_cq, .pid = pid_of(PEEK(u64, ib_cq + layout.cq_res_task)) };
-	struct cq_record record = { { 0, RECORD_CQ }, .cq = uobject, .pid = fresh.pid };
+	struct cq_record record = { { 0, RECORD_CQ }, .cq = uobject, .ib_cq = ib_cq, .pid = fresh.pid };
 	struct cq *cq;
 
 	if (!uobject || PEEK(u64, ib_cq + layout.cq_uobject) != uobject || !enrol(fresh.pid))
@@ -120,7 +120,7 @@ __noinline int admit_qp(u64 ib_qp, int existing)
 	record.recv_cq = adopt_cq_of(ib_qp, layout.qp_recv_cq);
 	record.handle = PEEK(u64, uobject + layout.uobject_handle);
 	record.type = PEEK(u32, ib_qp + layout.qp_type);
-	record.srq = PEEK(u64, ib_qp + layout.qp_srq) != 0;
+	record.srq = PEEK(u64, ib_qp + layout.qp_srq);
 	record.header.time = bpf_ktime_get_ns();
 	if (!insert_qp(ib_qp, &fresh))
 		return false;
@@ -171,6 +171,15 @@ static __always_inline void forget_qp(u64 ib_qp)
 	record.qpn = qp->qpn;
 	remove_qp(ib_qp);
 	emit_destroy(&record, PEEK(u64, ib_qp + layout.qp_uobject), owner);
+}
+
+// A CQ or an SRQ may have been given another ring. The recorder looks which.
+ON_RETURN(queue_resized, 1)
+{
+	struct thread_record record = { { bpf_ktime_get_ns(), RECORD_RESIZE }, .pid = bpf_get_current_pid_tgid() >> 32 };
+
+	if (!result && uses_rdma(record.pid))
+		EMIT_OBJECT(record, record.pid);
 }
 
 // emit_step records a step of the transport protocol. After the first 32 of a run, it keeps one in 10 ms.

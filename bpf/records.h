@@ -18,6 +18,7 @@ enum record_type {
 	RECORD_MODIFY,
 	RECORD_CQ_DESTROY,
 	RECORD_QP_DESTROY,
+	RECORD_RESIZE,
 	RECORD_WAIT,
 	RECORD_WAITING,
 	RECORD_NOTIFY,
@@ -76,14 +77,14 @@ struct thread_record {
 
 struct cq_record {
 	struct header header;
-	u64 cq, channel, handle;
+	u64 cq, ib_cq, channel, handle;
 	u32 device, pid, size, pad;
 };
 
 struct qp_record {
 	struct header header;
-	u64 qp, send_cq, recv_cq, handle;
-	u32 device, qpn, pid, type, srq, existing;
+	u64 qp, send_cq, recv_cq, srq, handle;
+	u32 device, qpn, pid, type, existing, pad;
 };
 
 // attr is the start of a struct ib_qp_attr, which the decoder picks apart.

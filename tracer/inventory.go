@@ -28,6 +28,8 @@ func (t *Tracer) takeStock(options Options) error {
 	} else if len(options.PIDs) == 0 {
 		return nil
 	}
+	t.decoder.TakingStock = true
+	defer func() { t.decoder.TakingStock = false }()
 	files, err := t.probes.DeviceFiles()
 	if err != nil {
 		return err

@@ -9,13 +9,17 @@ import (
 
 	"github.com/rdmatrace/rdmatrace/internal/schema/event"
 	"github.com/rdmatrace/rdmatrace/tracer/internal/decode"
+	"github.com/rdmatrace/rdmatrace/tracer/internal/locate"
 )
 
 // longestCommand bounds a command line in the trace.
 const longestCommand = 1024
 
 // listener answers the decoder's questions, and passes what it finds on to the sources.
-type listener struct{ *Tracer }
+type listener struct {
+	*Tracer
+	locator *locate.Locator
+}
 
 func (l listener) ProcessFound(pid int64) string {
 	l.notices.process.tell(int(pid))

@@ -59,6 +59,7 @@ func (t *Tracer) poll(r round) time.Duration {
 // drain decodes what the rings hold, and reports whether they are filling fast.
 func (t *Tracer) drain() (busy bool) {
 	busy = t.rings.drain(t.decoder.Decode)
+	t.decoder.FollowResizes()
 	t.countLosses()
 	return busy
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/rdmatrace/rdmatrace/internal/schema/event"
 	"github.com/rdmatrace/rdmatrace/trace"
 	"github.com/rdmatrace/rdmatrace/tracer/internal/decode"
+	"github.com/rdmatrace/rdmatrace/tracer/internal/locate"
 	"github.com/rdmatrace/rdmatrace/tracer/internal/output"
 	"github.com/rdmatrace/rdmatrace/tracer/internal/probes"
 )
@@ -156,7 +157,7 @@ func (t *Tracer) open(out io.Writer, options Options) (err error) {
 		return err
 	}
 	t.queue = output.NewQueue(t.file)
-	t.decoder = decode.New(t.queue, listener{t}, t.probes.Layout.Modify, t.meta.Stall)
+	t.decoder = decode.New(t.queue, listener{t, locate.New(t.probes, t.probes.Layout)}, t.probes.Layout.Modify, t.meta.Stall)
 	t.losses = lossCounts{ledger: t.probes.Losses(now), skipsChecked: t.meta.Start}
 	t.rings, err = openRings(t.probes.Rings)
 	return err

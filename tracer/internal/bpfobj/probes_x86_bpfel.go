@@ -82,6 +82,7 @@ type ProbesCqRecord struct {
 	_       structs.HostLayout
 	Header  ProbesHeader
 	Cq      uint64
+	IbCq    uint64
 	Channel uint64
 	Handle  uint64
 	Device  uint32
@@ -289,13 +290,14 @@ type ProbesQpRecord struct {
 	Qp       uint64
 	SendCq   uint64
 	RecvCq   uint64
+	Srq      uint64
 	Handle   uint64
 	Device   uint32
 	Qpn      uint32
 	Pid      uint32
 	Type     uint32
-	Srq      uint32
 	Existing uint32
+	Pad      uint32
 }
 
 type ProbesRecordType uint32
@@ -308,16 +310,17 @@ const (
 	ProbesRecordTypeRECORD_MODIFY     ProbesRecordType = 5
 	ProbesRecordTypeRECORD_CQ_DESTROY ProbesRecordType = 6
 	ProbesRecordTypeRECORD_QP_DESTROY ProbesRecordType = 7
-	ProbesRecordTypeRECORD_WAIT       ProbesRecordType = 8
-	ProbesRecordTypeRECORD_WAITING    ProbesRecordType = 9
-	ProbesRecordTypeRECORD_NOTIFY     ProbesRecordType = 10
-	ProbesRecordTypeRECORD_COMPLETION ProbesRecordType = 11
-	ProbesRecordTypeRECORD_CQ_STATE   ProbesRecordType = 12
-	ProbesRecordTypeRECORD_OFF_CPU    ProbesRecordType = 13
-	ProbesRecordTypeRECORD_TRANSPORT  ProbesRecordType = 14
-	ProbesRecordTypeRECORD_MARK       ProbesRecordType = 15
-	ProbesRecordTypeRECORD_ASYNC      ProbesRecordType = 16
-	ProbesRecordTypeRECORD_CM         ProbesRecordType = 17
+	ProbesRecordTypeRECORD_RESIZE     ProbesRecordType = 8
+	ProbesRecordTypeRECORD_WAIT       ProbesRecordType = 9
+	ProbesRecordTypeRECORD_WAITING    ProbesRecordType = 10
+	ProbesRecordTypeRECORD_NOTIFY     ProbesRecordType = 11
+	ProbesRecordTypeRECORD_COMPLETION ProbesRecordType = 12
+	ProbesRecordTypeRECORD_CQ_STATE   ProbesRecordType = 13
+	ProbesRecordTypeRECORD_OFF_CPU    ProbesRecordType = 14
+	ProbesRecordTypeRECORD_TRANSPORT  ProbesRecordType = 15
+	ProbesRecordTypeRECORD_MARK       ProbesRecordType = 16
+	ProbesRecordTypeRECORD_ASYNC      ProbesRecordType = 17
+	ProbesRecordTypeRECORD_CM         ProbesRecordType = 18
 )
 
 type ProbesSearchStatus uint32
@@ -444,6 +447,7 @@ const (
 	ProbesProgFexitCmCallOf2Done       = "fexit_cm_call_of_2_done"
 	ProbesProgFexitCmCallOf3Done       = "fexit_cm_call_of_3_done"
 	ProbesProgFexitCmCallOf4Done       = "fexit_cm_call_of_4_done"
+	ProbesProgFexitQueueResized        = "fexit_queue_resized"
 	ProbesProgFexitVerbOf1Done         = "fexit_verb_of_1_done"
 	ProbesProgFexitVerbOf2Done         = "fexit_verb_of_2_done"
 	ProbesProgFexitVerbOf4Done         = "fexit_verb_of_4_done"
@@ -488,6 +492,7 @@ const (
 	ProbesProgKretprobeCmCallOf2Done   = "kretprobe_cm_call_of_2_done"
 	ProbesProgKretprobeCmCallOf3Done   = "kretprobe_cm_call_of_3_done"
 	ProbesProgKretprobeCmCallOf4Done   = "kretprobe_cm_call_of_4_done"
+	ProbesProgKretprobeQueueResized    = "kretprobe_queue_resized"
 	ProbesProgKretprobeVerbOf1Done     = "kretprobe_verb_of_1_done"
 	ProbesProgKretprobeVerbOf2Done     = "kretprobe_verb_of_2_done"
 	ProbesProgKretprobeVerbOf4Done     = "kretprobe_verb_of_4_done"
@@ -626,6 +631,7 @@ type ProbesProgramSpecs struct {
 	FexitCmCallOf2Done       *ebpf.ProgramSpec `ebpf:"fexit_cm_call_of_2_done"`
 	FexitCmCallOf3Done       *ebpf.ProgramSpec `ebpf:"fexit_cm_call_of_3_done"`
 	FexitCmCallOf4Done       *ebpf.ProgramSpec `ebpf:"fexit_cm_call_of_4_done"`
+	FexitQueueResized        *ebpf.ProgramSpec `ebpf:"fexit_queue_resized"`
 	FexitVerbOf1Done         *ebpf.ProgramSpec `ebpf:"fexit_verb_of_1_done"`
 	FexitVerbOf2Done         *ebpf.ProgramSpec `ebpf:"fexit_verb_of_2_done"`
 	FexitVerbOf4Done         *ebpf.ProgramSpec `ebpf:"fexit_verb_of_4_done"`
@@ -670,6 +676,7 @@ type ProbesProgramSpecs struct {
 	KretprobeCmCallOf2Done   *ebpf.ProgramSpec `ebpf:"kretprobe_cm_call_of_2_done"`
 	KretprobeCmCallOf3Done   *ebpf.ProgramSpec `ebpf:"kretprobe_cm_call_of_3_done"`
 	KretprobeCmCallOf4Done   *ebpf.ProgramSpec `ebpf:"kretprobe_cm_call_of_4_done"`
+	KretprobeQueueResized    *ebpf.ProgramSpec `ebpf:"kretprobe_queue_resized"`
 	KretprobeVerbOf1Done     *ebpf.ProgramSpec `ebpf:"kretprobe_verb_of_1_done"`
 	KretprobeVerbOf2Done     *ebpf.ProgramSpec `ebpf:"kretprobe_verb_of_2_done"`
 	KretprobeVerbOf4Done     *ebpf.ProgramSpec `ebpf:"kretprobe_verb_of_4_done"`
@@ -875,6 +882,7 @@ type ProbesPrograms struct {
 	FexitCmCallOf2Done       *ebpf.Program `ebpf:"fexit_cm_call_of_2_done"`
 	FexitCmCallOf3Done       *ebpf.Program `ebpf:"fexit_cm_call_of_3_done"`
 	FexitCmCallOf4Done       *ebpf.Program `ebpf:"fexit_cm_call_of_4_done"`
+	FexitQueueResized        *ebpf.Program `ebpf:"fexit_queue_resized"`
 	FexitVerbOf1Done         *ebpf.Program `ebpf:"fexit_verb_of_1_done"`
 	FexitVerbOf2Done         *ebpf.Program `ebpf:"fexit_verb_of_2_done"`
 	FexitVerbOf4Done         *ebpf.Program `ebpf:"fexit_verb_of_4_done"`
@@ -919,6 +927,7 @@ type ProbesPrograms struct {
 	KretprobeCmCallOf2Done   *ebpf.Program `ebpf:"kretprobe_cm_call_of_2_done"`
 	KretprobeCmCallOf3Done   *ebpf.Program `ebpf:"kretprobe_cm_call_of_3_done"`
 	KretprobeCmCallOf4Done   *ebpf.Program `ebpf:"kretprobe_cm_call_of_4_done"`
+	KretprobeQueueResized    *ebpf.Program `ebpf:"kretprobe_queue_resized"`
 	KretprobeVerbOf1Done     *ebpf.Program `ebpf:"kretprobe_verb_of_1_done"`
 	KretprobeVerbOf2Done     *ebpf.Program `ebpf:"kretprobe_verb_of_2_done"`
 	KretprobeVerbOf4Done     *ebpf.Program `ebpf:"kretprobe_verb_of_4_done"`
@@ -984,6 +993,7 @@ func (p *ProbesPrograms) Close() error {
 		p.FexitCmCallOf2Done,
 		p.FexitCmCallOf3Done,
 		p.FexitCmCallOf4Done,
+		p.FexitQueueResized,
 		p.FexitVerbOf1Done,
 		p.FexitVerbOf2Done,
 		p.FexitVerbOf4Done,
@@ -1028,6 +1038,7 @@ func (p *ProbesPrograms) Close() error {
 		p.KretprobeCmCallOf2Done,
 		p.KretprobeCmCallOf3Done,
 		p.KretprobeCmCallOf4Done,
+		p.KretprobeQueueResized,
 		p.KretprobeVerbOf1Done,
 		p.KretprobeVerbOf2Done,
 		p.KretprobeVerbOf4Done,

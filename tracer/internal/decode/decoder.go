@@ -16,6 +16,7 @@ import (
 
 // Listener hears of what needs more than an event.
 type Listener interface {
+	QueueListener
 	// ProcessFound gives the command line of a process that has begun to use RDMA.
 	ProcessFound(pid int64) string
 	// ExistingAttributes reads what it can of a QP that was connected before the recording.
@@ -35,18 +36,23 @@ type Decoder struct {
 	Threads map[int64]*Thread
 	// NewChannels holds each process's channels since the caller last cleared it.
 	NewChannels map[int64][]*Channel
+	// TakingStock is set while objects that are older than the recording are being adopted.
+	TakingStock bool
 
 	slots      Slots
 	listener   Listener
 	attributes layout.Attributes
 	stall      int64
 
-	processes   map[int64]bool
-	cqs         lookup.Map[uint64, CQ]
-	channels    lookup.Map[uint64, Channel]
-	channelsOf  map[int64][]*Channel
-	qps         map[QPKey]*qp
-	cqNumbers   numbers
+	processes             map[int64]bool
+	cqs                   lookup.Map[uint64, CQ]
+	channels              lookup.Map[uint64, Channel]
+	channelsOf            map[int64][]*Channel
+	qps                   map[QPKey]*qp
+	srqs                  map[uint64]*srq
+	cqNumbers, srqNumbers numbers
+	// resized holds when each process last resized a queue, until FollowResizes.
+	resized     map[int64]int64
 	lastChannel int64
 	cm          connections
 }
@@ -56,7 +62,8 @@ func New(slots Slots, listener Listener, attributes layout.Attributes, stall int
 	return &Decoder{
 		Threads: map[int64]*Thread{}, NewChannels: map[int64][]*Channel{},
 		slots: slots, listener: listener, attributes: attributes, stall: stall,
-		processes: map[int64]bool{}, channelsOf: map[int64][]*Channel{}, qps: map[QPKey]*qp{}, cm: newConnections(),
+		processes: map[int64]bool{}, channelsOf: map[int64][]*Channel{}, qps: map[QPKey]*qp{}, srqs: map[uint64]*srq{},
+		resized: map[int64]int64{}, cm: newConnections(),
 	}
 }
 
@@ -98,6 +105,8 @@ func (d *Decoder) Decode(record []byte) {
 		d.modify(view[bpfobj.ProbesModifyRecord](record))
 	case bpfobj.ProbesRecordTypeRECORD_CQ_DESTROY, bpfobj.ProbesRecordTypeRECORD_QP_DESTROY:
 		d.destroy(view[bpfobj.ProbesDestroyRecord](record))
+	case bpfobj.ProbesRecordTypeRECORD_RESIZE:
+		d.resize(view[bpfobj.ProbesThreadRecord](record))
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/rdmatrace/rdmatrace/internal/schema/event"
 	"github.com/rdmatrace/rdmatrace/tracer/internal/bpfobj"
+	"github.com/rdmatrace/rdmatrace/tracer/internal/queues"
 )
 
 // Thread is a thread of a process that uses RDMA.
@@ -53,6 +54,9 @@ type CQ struct {
 	channel *Channel
 	// lastSuccess is the last QP seen to complete work here, which saves a look-up for most completions.
 	lastSuccess int64
+	// place is where its ring was last found, from ibCQ.
+	place queues.CQ
+	ibCQ  uint64
 }
 
 // QPKey identifies a QP.
@@ -61,6 +65,10 @@ type QPKey struct{ Device, QPN int64 }
 type qp struct {
 	state     event.QPState
 	succeeded bool
+	place     queues.QP
+	shared    *srq
+	// wasReset is set from its return to RESET until its next modification.
+	wasReset bool
 }
 
 // Object is a CQ or a QP, as its owner knows it.
@@ -127,6 +135,7 @@ func (d *Decoder) createCQ(r *bpfobj.ProbesCqRecord) {
 		body.Channel = cq.channel.number
 	}
 	put(d, &r.Header, body)
+	d.placeCQ(cq, r)
 	d.listener.Created(Object{Time: int64(r.Header.Time), PID: pid, Device: cq.Device, Handle: r.Handle, CQ: cq.number})
 }
 
@@ -152,6 +161,7 @@ func (d *Decoder) dropCQ(header *bpfobj.ProbesHeader, address uint64) {
 	if cq == nil {
 		return
 	}
+	d.listener.QueueGone(queues.Gone{Time: int64(header.Time), CQ: cq.number})
 	put(d, header, event.CQDestroy{CQ: cq.number})
 	d.cqs.Delete(address)
 	d.cqNumbers.release(cq.number)
@@ -173,14 +183,17 @@ func (d *Decoder) dropCQ(header *bpfobj.ProbesHeader, address uint64) {
 func (d *Decoder) createQP(r *bpfobj.ProbesQpRecord) {
 	time, pid, key := int64(r.Header.Time), int64(r.Pid), QPKey{int64(r.Device), int64(r.Qpn)}
 	d.IntroduceProcess(time, pid)
-	d.qps[key] = &qp{}
+	d.forgetQP(time, key)
+	created := d.newQP(r)
 	if cq := d.cqs.Get(r.SendCq); cq != nil {
 		cq.lastSuccess = 0
 	}
 	put(d, &r.Header, event.QP{
 		Device: key.Device, QPN: key.QPN, PID: pid, Type: event.QPType(r.Type),
-		SendCQ: d.cqNumber(r.SendCq), RecvCQ: d.cqNumber(r.RecvCq), SRQ: int64(r.Srq), Existing: int64(r.Existing),
+		SendCQ: created.place.SendCQ, RecvCQ: created.place.RecvCQ, Existing: int64(r.Existing),
+		SRQ: min(created.place.Shared, 1), SharedQueue: created.place.Shared,
 	})
+	d.placeQP(created, r.Qp)
 	if r.Existing != 0 {
 		if attr, gid := d.listener.ExistingAttributes(key.Device, r.Qp); attr.Mask != 0 {
 			attr.Device, attr.QPN, attr.Observed = key.Device, key.QPN, 1
@@ -202,6 +215,7 @@ func (d *Decoder) modify(r *bpfobj.ProbesModifyRecord) {
 		thread.undo = &event.QPAttr{Device: attr.Device, QPN: attr.QPN, Mask: event.AttrState, State: modified.state}
 	}
 	modified.state = attr.State
+	d.noteState(modified, int64(r.Header.Time))
 }
 
 // finishModify takes back a change of state that the kernel refused.
@@ -224,7 +238,7 @@ func (d *Decoder) destroy(r *bpfobj.ProbesDestroyRecord) {
 		d.dropCQ(&r.Header, r.Cq)
 	} else {
 		object.Device, object.QPN = int64(r.Device), int64(r.Qpn)
-		delete(d.qps, QPKey{object.Device, object.QPN})
+		d.forgetQP(object.Time, QPKey{object.Device, object.QPN})
 		put(d, &r.Header, event.QPDestroy{Device: object.Device, QPN: object.QPN})
 	}
 	d.listener.Destroyed(Destroyed{object, int64(r.Header.Tid), int64(r.CompletionEventsRead), int64(r.AsyncEventsRead)})

@@ -31,6 +31,11 @@ type Layout struct {
 	Modify Attributes
 	// Existing decodes a driver's own QP, by the driver's name, where its layout is known.
 	Existing map[string]DriverQP
+	// These lead from an object to its rings.
+	Pinned Pinned
+	Mlx5   Mlx5
+	Rxe    Rxe
+	Rdmavt Rdmavt
 	// RxeHasWorkers is true where Soft-RoCE runs its protocol in work items, and not in tasklets.
 	RxeHasWorkers bool
 	// Unverified says, for a group of probes, why the offsets that it needs cannot be trusted.
@@ -81,6 +86,7 @@ func describedBy(types Types) (_ *Layout, complete bool) {
 	l.findUverbs(r)
 	l.findRxe(r)
 	l.findAdapters(r)
+	l.findQueues(r)
 	l.findConnections(r)
 	return l, !r.incomplete
 }

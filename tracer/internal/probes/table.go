@@ -73,6 +73,8 @@ var table = []probe{
 	{event.SeesObjects, uverbs, entry, "ib_destroy_qp_user", "destroy_qp", afterExit},
 	{event.SeesObjects, uverbs, exit, "_ib_modify_qp", "verb_of_4_done", 0},
 	{event.SeesObjects, uverbs, entry, "_ib_modify_qp", "modify_qp", afterExit},
+	{event.SeesObjects, uverbs, exit, "ib_uverbs_resize_cq", "queue_resized", 0},
+	{event.SeesObjects, []string{"rdma_rxe", "rdmavt"}, exit, "ib_uverbs_modify_srq", "queue_resized", 0},
 
 	{event.SeesWaits, uverbs, exit, event.ChannelRead, "channel_read_done", 0},
 	{event.SeesWaits, uverbs, entry, event.ChannelRead, "channel_read", afterExit},
