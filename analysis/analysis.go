@@ -23,6 +23,8 @@ type Options struct {
 type Report struct {
 	// Verdict is the whole report in one line. Where there is no finding, it says what could not be seen.
 	Verdict string
+	// Judged is false if a cut or a loss could hide a finding. The verdict then says which.
+	Judged bool
 	// Findings are in time order.
 	Findings []*Finding
 	// Warnings are about the files: one that was cut short or given twice, or hosts that share no traffic.
@@ -77,7 +79,7 @@ func Diagnose(paths []string, options Options) (*Report, error) {
 		return nil, err
 	}
 	diagnosis := diagnose.Diagnose(job)
-	report := &Report{Verdict: diagnosis.Verdict, Warnings: job.Warnings}
+	report := &Report{Verdict: diagnosis.Verdict, Judged: diagnosis.Judged, Warnings: job.Warnings}
 	for _, host := range job.Hosts {
 		for _, warning := range host.Warnings {
 			report.Warnings = append(report.Warnings, host.Source.Name+": "+warning)

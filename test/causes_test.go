@@ -3,6 +3,7 @@ package test
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/rdmatrace/rdmatrace/internal/lab"
@@ -30,7 +31,9 @@ func testCauses(t *testing.T, g *guest) {
 	playScenarios(t, g, "", slices.Concat(rnrScenarios(g, link), latePeerScenarios(g), wakeupScenarios(g),
 		schedulerScenarios(g), failureScenarios(g), verbScenarios(g)))
 	for causes, want := range map[string]int{"cm-backlog,rnr-retry": 3, "any": 3, "cm-backlog,qp-contention": 0, "rnr": 2} {
-		if got := g.onHost("report", "--fail-on", causes, "t.rdt"); got.Status != want {
+		got := g.onHost("report", "--fail-on", causes, "t.rdt")
+		// The kernel may skip a probe, and a gate that nothing matched must then fail.
+		if unjudged := want == 0 && got.Status == 1 && strings.Contains(got.Stderr, "probe skipped"); got.Status != want && !unjudged {
 			t.Errorf("--fail-on %s exits with %d, want %d: %s", causes, got.Status, want, got.Stderr)
 		}
 	}

@@ -15,15 +15,16 @@ import (
 	"github.com/rdmatrace/rdmatrace/internal/base/units"
 	"github.com/rdmatrace/rdmatrace/internal/present/html"
 	"github.com/rdmatrace/rdmatrace/internal/present/jsonreport"
+	"github.com/rdmatrace/rdmatrace/internal/present/text"
 )
 
 func init() { subcommands = append(subcommands, newReportCommand) }
 
 type reportFlags struct {
-	json   bool
-	html   string
-	stall  time.Duration
-	failOn []string
+	json, all bool
+	html      string
+	stall     time.Duration
+	failOn    []string
 }
 
 func newReportCommand() *cobra.Command {
@@ -41,6 +42,7 @@ func newReportCommand() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	flags.BoolVar(&f.json, "json", false, "print JSON rather than text")
+	flags.BoolVar(&f.all, "all", false, "tell of every group of findings in full, and fold none into a line")
 	flags.StringVar(&f.html, "html", "", "also write a page with charts and a timeline to `OUT`")
 	flags.DurationVar(&f.stall, "stall", 0, "shortest wait that counts as a stall (default: the recording's)")
 	flags.StringSliceVar(&f.failOn, "fail-on", nil, "exit with 3 if a finding has one of these `CAUSES`; 'any' is all but peer-late")
@@ -80,7 +82,7 @@ func (f *reportFlags) report(cmd *cobra.Command, paths []string) error {
 	if f.json {
 		err = jsonreport.Write(cmd.OutOrStdout(), report)
 	} else {
-		err = printReport(cmd, report)
+		err = text.Write(cmd.OutOrStdout(), report, text.Options{Colour: wantsColour(cmd.OutOrStdout()), All: f.all})
 	}
 	if err != nil {
 		return fmt.Errorf("print the report: %w", err)
@@ -88,16 +90,16 @@ func (f *reportFlags) report(cmd *cobra.Command, paths []string) error {
 	if err := failIfFound(report, fatal); err != nil || len(fatal) == 0 {
 		return err
 	}
-	return failIfUnjudged(report, f.stall)
+	return failIfUnjudged(cmd, report, fatal)
 }
 
-// failIfUnjudged keeps a script from passing a trace that lacks the stalls that it asked about.
-func failIfUnjudged(report *diagnose.Report, threshold time.Duration) error {
-	for _, host := range report.Job.Hosts {
-		if threshold > 0 && host.Floor() > threshold {
-			return fmt.Errorf("--fail-on cannot be judged: %s kept only stalls of %v or more; give --stall %[2]v, or record again with --stall %v",
-				host.Source.Name, host.Floor(), threshold)
-		}
+// failIfUnjudged keeps a script from passing traces that may lack the findings that it asked about.
+func failIfUnjudged(cmd *cobra.Command, report *diagnose.Report, fatal []rules.Cause) error {
+	if doubts := report.Doubts(fatal); len(doubts) > 0 {
+		return fmt.Errorf("--fail-on cannot be judged: %s", text.Safe(doubts[0].Detail))
+	}
+	if !report.UsedRDMA() {
+		cmd.PrintErrln("rdmatrace: warning: --fail-on had nothing to judge, since no traced process used RDMA; was the right one recorded?")
 	}
 	return nil
 }

@@ -19,7 +19,7 @@ type Coverage struct {
 	Seen, Unseen []string
 }
 
-func coverageOf(host *merge.Host) Coverage {
+func coverageOf(host *merge.Host, sawAllWaits bool) Coverage {
 	c := Coverage{Host: host}
 	c.describeProbes()
 	for _, device := range devicesUsed(host) {
@@ -47,6 +47,9 @@ func coverageOf(host *merge.Host) Coverage {
 	}
 	for _, warning := range host.Warnings {
 		c.Unseen = append(c.Unseen, strings.ToUpper(warning[:1])+warning[1:]+".")
+	}
+	if sawAllWaits && len(c.Unseen) == 0 && len(host.QPs) > 0 {
+		c.Seen = append(c.Seen, "Nothing is missing, so all causes can be confirmed.")
 	}
 	return c
 }
@@ -101,11 +104,11 @@ func (c *Coverage) describeDevice(device int64) {
 	host := c.Host
 	name := host.DeviceName(device)
 	switch title := fmt.Sprintf("%s (%s)", name, host.DriverName(device)); {
-	case host.Meta.Host.Device(device) == nil:
+	case host.Sight(model.DeviceSubject(device), model.Resends, model.Instant(host.Start)).Gap == model.GapNewDevice:
 		c.Unseen = append(c.Unseen, name+": its retries and completions, since it was not listed when the recording began.")
 		return
 	case levelOn(host, device, model.Completions) > model.Unseen:
-		c.Seen = append(c.Seen, title+": every completion and retry, for each QP, so all causes can be confirmed.")
+		c.Seen = append(c.Seen, title+": every completion and retry, for each QP.")
 		return
 	case seesRetries(host, device):
 		c.describeCounters(title, device)
@@ -163,8 +166,6 @@ func (c *Coverage) describeLosses() {
 	for _, total := range totals {
 		c.Unseen = append(c.Unseen, fmt.Sprintf("%s lost (%v). Nothing that they touch is confirmed or ruled out.", units.Count(total.Count, "event"), total.Reason))
 	}
-	// Shorter absences are common on a busy host, and hide little.
-	const notableAbsence = time.Second
 	if long := slices.DeleteFunc(slices.Clone(c.Host.Absences), func(s model.Span) bool { return s.Duration() < notableAbsence }); len(long) > 0 {
 		c.Unseen = append(c.Unseen, fmt.Sprintf("CQs and stacks for %s, while the recorder itself did not run.",
 			units.Duration(model.Span{Start: c.Host.Start, End: c.Host.End}.CoveredBy(long))))

@@ -18,6 +18,9 @@ type Report struct {
 	Job *merge.Job
 	// Verdict is the whole report in one line.
 	Verdict string
+	// Judged is false if a cut or a loss could hide a finding. Caveat then says which, in the words of the verdict.
+	Judged bool
+	Caveat string
 	// Findings are in time order, with ids from 1.
 	Findings []*Finding
 	// Groups gathers repeats. Root causes come first, the costliest at the head.
@@ -66,7 +69,9 @@ func (r *Report) ByImportance() []*Finding {
 
 const (
 	// A group of stalls that are all shorter than hiccup is minor if it cost under one part in minorPart of the
-	// first group. It goes behind a late peer whose one wait cost dwarfingFactor times as much.
+	// first group, or follows a failure or the leadingGroups. It goes behind a late peer whose one wait cost
+	// dwarfingFactor times as much.
+	leadingGroups  = 3
 	hiccup         = 100 * time.Millisecond
 	minorPart      = 10
 	dwarfingFactor = 20
@@ -83,12 +88,15 @@ func newReport(job *merge.Job, findings []*Finding) *Report {
 	var latencies []*model.Latency
 	for _, host := range job.Hosts {
 		latencies = append(latencies, host.Latency...)
-		r.Coverage = append(r.Coverage, coverageOf(host))
 	}
 	r.Latency = model.Sum(latencies)
+	blind := r.blindSpots()
+	for _, host := range job.Hosts {
+		r.Coverage = append(r.Coverage, coverageOf(host, blind.sawAllWaits()))
+	}
 	r.group()
 	r.rank()
-	r.Verdict = r.verdict()
+	r.conclude(blind)
 	return r
 }
 
@@ -118,9 +126,16 @@ func (r *Report) group() {
 	slices.SortStableFunc(r.Groups, func(x, y *Group) int {
 		return cmp.Or(cmp.Compare(r.precedence(x), r.precedence(y)), cmp.Compare(y.Total, x.Total))
 	})
-	for _, g := range r.Groups {
-		g.Headline, g.Minor = g.headline(r.runTime()), g.Total < r.Groups[0].Total/minorPart && g.Longest.Duration < hiccup
+	for i, g := range r.Groups {
+		g.Headline, g.Minor = g.headline(r.runTime()), i > 0 && g.isMinor(i, r.Groups[0])
 	}
+}
+
+func (g *Group) isMinor(place int, first *Group) bool {
+	if g.Cause.IsFailure() || g.Longest.Duration >= hiccup {
+		return false
+	}
+	return place >= leadingGroups || first.Cause.IsFailure() || g.Total < first.Total/minorPart
 }
 
 // precedence puts failures first and consequences last. A hiccup does not go ahead of a late peer
@@ -144,8 +159,10 @@ func (r *Report) precedence(g *Group) int {
 
 func (g *Group) headline(run time.Duration) string {
 	title := g.Longest.Title()
-	if g.Consequence {
+	if g.Consequence && g.Cause == rules.PeerLate {
 		title = "waiting on the findings above"
+	} else if g.Consequence {
+		title += ", as a result of the findings above"
 	}
 	if g.Confidence != None {
 		title += fmt.Sprintf(" (%s)", g.Confidence)
@@ -156,6 +173,9 @@ func (g *Group) headline(run time.Duration) string {
 	noun, total := "stall", units.Duration(g.Total)
 	if !slices.ContainsFunc(g.Findings, func(f *Finding) bool { return !f.Ongoing }) {
 		noun = "unfinished wait"
+	}
+	if g.Total == 0 {
+		return fmt.Sprintf("%s of unknown length in a %s run: %s", units.Count(len(g.Findings), noun), units.Duration(run), title)
 	}
 	if slices.ContainsFunc(g.Findings, func(f *Finding) bool { return f.Estimated }) {
 		total = "about " + total

@@ -23,7 +23,9 @@ func TestVerdictAndCoverage(t *testing.T) {
 		verdict, covered string
 	}{
 		{"healthy", ends{client.Does(quickWait)}, "No stalls of 10.0 ms or more among 1 wait in a 1.00 s run", "all causes can be confirmed|!unseen"},
-		{"a poller", ends{client.Does("1s sample")}, "No retries of 10.0 ms or more|waits were not visible", ""},
+		{"a poller", ends{client.Does("1s sample")}, "No retries of 10.0 ms or more|waits were not visible", "!all causes"},
+		{"a poller beside a sleeper", ends{client.Does(quickWait), server.Does("1s sample")}, "waits were not visible on 1 QP", "!all causes"},
+		{"no scheduler probes", ends{client.Without(event.SeesScheduler).Does(quickWait)}, "", "!all causes"},
 		{"a poller on mlx5", ends{mlxClient.Does("1s sample")}, "No retry counter stepped|waits were not visible",
 			"read every 100.0 ms|delivery is timed from the interrupt|!destroyed at once"},
 		{"a hidden data path", ends{hfiClient.Does(quickWait, hidden)}, "data path not visible|!No stalls", "unseen: pid 10 drives Omni-Path"},

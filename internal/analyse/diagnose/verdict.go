@@ -8,19 +8,37 @@ import (
 	"github.com/rdmatrace/rdmatrace/internal/analyse/evidence"
 	"github.com/rdmatrace/rdmatrace/internal/analyse/merge"
 	"github.com/rdmatrace/rdmatrace/internal/analyse/model"
+	"github.com/rdmatrace/rdmatrace/internal/analyse/rules"
 	"github.com/rdmatrace/rdmatrace/internal/base/units"
 	"github.com/rdmatrace/rdmatrace/internal/schema/event"
 )
 
 // blindSpots is what the hosts of a job could not see, taken together.
 type blindSpots struct {
-	hidden, partlyHidden, lost bool
+	hidden, partlyHidden bool
 	// counted is true if only counters show some QP's retries, and uncounted if nothing does.
 	counted, uncounted bool
 	stepped            bool
 	// polled counts the connected QPs that no thread slept for.
 	polled int
+	// waits counts the waits for a completion event.
+	waits int64
 }
+
+func (r *Report) blindSpots() (blind blindSpots) {
+	for _, host := range r.Job.Hosts {
+		blind.add(host)
+	}
+	for _, latency := range r.Latency {
+		if latency.Stage == event.StageWait.String() {
+			blind.waits += latency.Histogram.TotalCount()
+		}
+	}
+	return blind
+}
+
+// sawAllWaits reports whether a stall would have shown on every QP.
+func (b *blindSpots) sawAllWaits() bool { return b.waits > 0 && b.polled == 0 && !b.partlyHidden }
 
 func (b *blindSpots) add(host *merge.Host) {
 	for _, note := range host.Notes {
@@ -28,7 +46,6 @@ func (b *blindSpots) add(host *merge.Host) {
 			b.hidden, b.partlyHidden = b.hidden || hiding.Topic == event.TopicDataPathHidden, true
 		}
 	}
-	b.lost = b.lost || host.LostEvents > 0 || !host.Complete
 	for _, device := range devicesUsed(host) {
 		b.counted = b.counted || levelOn(host, device, model.Resends) < model.Exact
 		b.uncounted = b.uncounted || !seesRetries(host, device)
@@ -43,32 +60,49 @@ func (b *blindSpots) add(host *merge.Host) {
 	}
 }
 
-// verdict never says "no stalls" of what was not seen.
-func (r *Report) verdict() string {
-	if len(r.Groups) > 0 {
-		return r.Groups[0].Headline
+// conclude gives the verdict. It heads the first group too, so that no form of the report leaves out a doubt.
+func (r *Report) conclude(blind blindSpots) {
+	doubts := r.Doubts(rules.Causes())
+	r.Judged = len(doubts) == 0
+	if !r.Judged {
+		r.Caveat = doubts[0].Brief
 	}
-	var blind blindSpots
-	var used bool
-	var waits int64
+	run := units.Duration(r.runTime())
+	switch {
+	case len(r.Groups) > 0:
+		r.Verdict = r.Groups[0].Headline
+	case r.Judged || blind.hidden:
+		r.Verdict = r.verdictOnNoFinding(blind)
+	default:
+		r.Verdict = fmt.Sprintf("Nothing was found in what was recorded of a %s run, but %s", run, r.Caveat)
+		return
+	}
+	if !r.Judged {
+		r.Verdict += "; " + r.Caveat
+	}
+	if len(r.Groups) > 0 {
+		r.Groups[0].Headline = r.Verdict
+	}
+}
+
+// UsedRDMA reports whether any traced process did.
+func (r *Report) UsedRDMA() bool {
+	return slices.ContainsFunc(r.Job.Hosts, func(host *merge.Host) bool { return len(host.Processes) > 0 })
+}
+
+// verdictOnNoFinding never says "no stalls" of what was not seen.
+func (r *Report) verdictOnNoFinding(blind blindSpots) string {
 	var threshold time.Duration
 	for _, host := range r.Job.Hosts {
-		blind.add(host)
-		used, threshold = used || len(host.Processes) > 0, max(threshold, host.Threshold)
+		threshold = max(threshold, host.Threshold)
 	}
-	for _, latency := range r.Latency {
-		if latency.Stage == event.StageWait.String() {
-			waits += latency.Histogram.TotalCount()
-		}
-	}
+	waits := blind.waits
 	const noSleeper = "; no thread slept on a channel, so waits were not visible"
 	switch run := units.Duration(r.runTime()); {
 	case blind.hidden:
 		return fmt.Sprintf("No verdict on a %s run: data path not visible", run)
-	case !used:
+	case !r.UsedRDMA():
 		return fmt.Sprintf("No traced process used RDMA in a %s run", run)
-	case blind.lost:
-		return fmt.Sprintf("Nothing was found in what was recorded of a %s run, but events are missing", run)
 	case blind.partlyHidden:
 		return fmt.Sprintf("Nothing was found on the verbs QPs of a %s run, but other QPs were not visible", run)
 	case waits == 0 && blind.uncounted:

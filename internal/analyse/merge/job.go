@@ -14,6 +14,10 @@ type Job struct {
 	Hosts []*Host
 	// Warnings are sentences about the set: a trace given twice, traces that share no traffic.
 	Warnings []string
+	// Unread are those of the warnings that tell of traces which could not be read.
+	Unread []string
+	// AskedThreshold is the shortest stall that the user asked for, or 0. Some hosts may have a longer one.
+	AskedThreshold time.Duration
 
 	peers map[*model.QP]End
 }

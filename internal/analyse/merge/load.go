@@ -29,7 +29,7 @@ func Load(paths []string, options model.Options) (*Job, error) {
 	if err != nil {
 		return nil, err
 	}
-	job.Warnings = append(warnings, job.Warnings...)
+	job.Warnings, job.Unread = slices.Concat(warnings, job.Warnings), slices.Concat(warnings, job.Unread)
 	return job, nil
 }
 
@@ -38,7 +38,7 @@ func LoadTraces(sources []input.Trace, options model.Options) (*Job, error) {
 	if len(sources) == 0 {
 		return nil, errors.New("no trace was named")
 	}
-	job := &Job{}
+	job := &Job{AskedThreshold: options.Threshold}
 	summaries, errs := summarizeAll(sources, options)
 	for i, from := range sources {
 		switch {
@@ -54,6 +54,7 @@ func LoadTraces(sources []input.Trace, options model.Options) (*Job, error) {
 	if len(job.Hosts) == 0 {
 		return nil, fmt.Errorf("%s: %w", sources[0].Name, errs[0])
 	}
+	job.Unread = slices.Clone(job.Warnings)
 	job.join()
 	job.warnOfFloors(options.Threshold)
 	return job, nil

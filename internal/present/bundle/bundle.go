@@ -30,7 +30,7 @@ func Write(w io.Writer, report *diagnose.Report) error {
 		write func(io.Writer, *diagnose.Report) error
 	}{
 		{"summary.txt", writeSummary},
-		{"report.txt", func(w io.Writer, r *diagnose.Report) error { return text.Write(w, r, text.Options{}) }},
+		{"report.txt", func(w io.Writer, r *diagnose.Report) error { return text.Write(w, r, text.Options{All: true}) }},
 		{"report.json", jsonreport.Write},
 		{"report.html", html.Write},
 		{"facts.txt", writeFacts},

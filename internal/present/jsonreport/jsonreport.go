@@ -18,6 +18,7 @@ const schemaVersion = 1
 type report struct {
 	Schema      int       `json:"schema"`
 	Verdict     string    `json:"verdict"`
+	Judged      bool      `json:"judged"`
 	Warnings    []string  `json:"warnings"`
 	Hosts       []host    `json:"hosts"`
 	Findings    []finding `json:"findings"`
@@ -82,7 +83,7 @@ type rank struct {
 // Write prints one object.
 func Write(w io.Writer, r *diagnose.Report) error {
 	out := report{
-		Schema: schemaVersion, Verdict: r.Verdict, Warnings: list(r.Job.Warnings), Hosts: hosts(r),
+		Schema: schemaVersion, Verdict: r.Verdict, Judged: r.Judged, Warnings: list(r.Job.Warnings), Hosts: hosts(r),
 		Findings: []finding{}, Latency: []latency{}, HostRanking: ranks(r.HostRanking), PairRanking: ranks(r.PairRanking),
 	}
 	for _, f := range r.Findings {

@@ -30,6 +30,8 @@ const (
 type Options struct {
 	// Colour is for a terminal.
 	Colour bool
+	// All tells of minor groups and consequences as of the rest.
+	All bool
 }
 
 // Write prints the findings by cause, then latency and coverage.
@@ -40,9 +42,15 @@ func Write(w io.Writer, r *diagnose.Report, options Options) error {
 		p.paragraph(bold, "", r.Verdict)
 		p.blank()
 	}
+	var minor []*diagnose.Group
 	for _, group := range r.Groups {
-		p.group(group, several)
+		if group.Minor && !options.All {
+			minor = append(minor, group)
+		} else {
+			p.group(group, several, options.All)
+		}
 	}
+	p.fold(minor)
 	if several {
 		p.ranking("Stall time caused, by host", r.HostRanking)
 		p.ranking("Stall time caused, by connection", r.PairRanking)
@@ -52,14 +60,42 @@ func Write(w io.Writer, r *diagnose.Report, options Options) error {
 	return p.out.Flush()
 }
 
-func (p printer) group(g *diagnose.Group, several bool) {
+// fold sums groups up in one sentence, by cause.
+func (p printer) fold(groups []*diagnose.Group) {
+	if len(groups) == 0 {
+		return
+	}
+	var causes []rules.Cause
+	counts := map[rules.Cause]int{}
+	var stalls int
+	var total time.Duration
+	for _, g := range groups {
+		if counts[g.Cause] == 0 {
+			causes = append(causes, g.Cause)
+		}
+		counts[g.Cause] += len(g.Findings)
+		stalls, total = stalls+len(g.Findings), total+g.Total
+	}
+	parts := make([]string, len(causes))
+	for i, cause := range causes {
+		parts[i] = fmt.Sprintf("%d %s", counts[cause], cause)
+	}
+	what := units.Count(stalls, "minor stall")
+	if total > 0 {
+		what += ", " + units.Duration(total) + " in all"
+	}
+	p.paragraph(plain, "", fmt.Sprintf("Also %s: %s. 'rdmatrace report --all' tells of them.", what, strings.Join(parts, ", ")))
+	p.blank()
+}
+
+func (p printer) group(g *diagnose.Group, several, all bool) {
 	f := g.Longest
 	style := red
 	if g.Cause == rules.PeerLate || g.Cause == rules.Undetermined || g.Minor {
 		style = bold
 	}
 	p.paragraph(style, "", g.Headline)
-	if g.Consequence || g.Minor && !g.Cause.IsFailure() {
+	if g.Consequence && !all {
 		p.paragraph(plain, "  ", fmt.Sprintf("%s, such as finding %d: %s", g.Cause, f.ID, f.Summary))
 		p.blank()
 		return

@@ -92,7 +92,11 @@ func (p *printer) heading(r *diagnose.Report) {
 	if f.CausedBy != nil {
 		cause += fmt.Sprintf(", caused by finding %d", f.CausedBy.ID)
 	}
-	p.paragraph(bold, "", fmt.Sprintf("Finding %d of %d: %s, %s", f.ID, len(r.Findings), cause, length(f)))
+	heading := fmt.Sprintf("Finding %d of %d: %s, %s", f.ID, len(r.Findings), cause, length(f))
+	if r.Caveat != "" {
+		heading += "; " + r.Caveat
+	}
+	p.paragraph(bold, "", heading)
 	p.paragraph(plain, "  ", f.Summary)
 	p.blank()
 	wall := time.Unix(0, f.Host.Clock.FromJob(f.Start)-f.Host.Meta.Start+f.Host.Meta.WallStart).UTC()
