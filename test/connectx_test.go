@@ -70,7 +70,7 @@ func testDoctorOnConnectX(t *testing.T, g *guest) {
 	if device.Name != "mlx5_0" || device.Driver != "mlx5" || device.Firmware != "16.35.1000" || device.Ports[0].State != "ACTIVE" {
 		t.Errorf("got %+v", device)
 	}
-	if !slices.Contains(coverage.Likely, "rnr-retry") || !slices.Contains(coverage.Confirmed, "event-delivery") {
+	if !slices.Contains(coverage.Likely, "retransmit") || !slices.Contains(coverage.Confirmed, "missed-wakeup") || !slices.Contains(coverage.Confirmed, "event-delivery") {
 		t.Errorf("got %+v", coverage)
 	}
 }

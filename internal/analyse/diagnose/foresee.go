@@ -18,7 +18,7 @@ func Foresee(meta event.Meta, device int64, rule *rules.Rule) Confidence {
 		return level
 	}
 	switch level := worst(rule.Needs); {
-	case level == model.Exact:
+	case level == model.Exact || level == model.Counted && rule.Confirms != nil && worst(rule.Confirms) == model.Exact:
 		return Confirmed
 	case level > model.Unseen || rule.Infers != nil && worst(rule.Infers) > model.Unseen:
 		return Likely

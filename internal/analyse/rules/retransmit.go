@@ -20,7 +20,6 @@ const Retransmit Cause = "retransmit"
 var retransmit = Rule{
 	Cause: Retransmit, Title: "packet or ACK lost", Class: Fault, OnTheWire: true,
 	Needs: []model.Signal{model.Resends},
-	Helps: []model.Signal{model.SendQueues},
 	Judge: func(s *evidence.Stall) []Claim { return judgeRetries(s, evidence.Lost, describeLoss) },
 	Clear: clearLoss,
 }

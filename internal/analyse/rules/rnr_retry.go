@@ -19,10 +19,10 @@ const RNRRetry Cause = "rnr-retry"
 
 var rnrRetry = Rule{
 	Cause: RNRRetry, Title: "receiver not ready", Class: Fault, OnTheWire: true,
-	Needs: []model.Signal{model.RNRWaits},
-	Helps: []model.Signal{model.SendQueues, model.ReceiveQueues},
-	Judge: func(s *evidence.Stall) []Claim { return judgeRetries(s, evidence.NotReady, describeRNR) },
-	Clear: func(w *evidence.Wait) Facts { return clearRetries(w, RNRRetry, evidence.NotReady) },
+	Needs:    []model.Signal{model.RNRWaits},
+	Confirms: []model.Signal{model.SendQueues, model.ReceiveQueues},
+	Judge:    func(s *evidence.Stall) []Claim { return judgeRetries(s, evidence.NotReady, describeRNR) },
+	Clear:    func(w *evidence.Wait) Facts { return clearRetries(w, RNRRetry, evidence.NotReady) },
 }
 
 var (

@@ -49,8 +49,8 @@ type Rule struct {
 	// Needs are the signals that it rests on. Where they are unseen, it may still infer the cause from Infers.
 	// Confidence, doctor and what a thinned recording keeps all follow from these.
 	Needs, Infers []model.Signal
-	// Helps are the signals that make it surer where they are seen, and that it can do without.
-	Helps []model.Signal
+	// Confirms are the readings that together confirm it where what it needs is only counted, or does not come.
+	Confirms []model.Signal
 	// Judge gives the cause's claims on a stall. Most stalls get none.
 	Judge func(*evidence.Stall) []Claim
 	// Clear, if set, says what speaks against the cause in a wait for a completion that has another.
@@ -105,7 +105,7 @@ func Causes() (causes []Cause) {
 // Signals lists all that any rule reads.
 func Signals() (signals []model.Signal) {
 	for _, rule := range All {
-		signals = slices.Concat(signals, rule.Needs, rule.Infers, rule.Helps)
+		signals = slices.Concat(signals, rule.Needs, rule.Infers, rule.Confirms)
 	}
 	return signals
 }

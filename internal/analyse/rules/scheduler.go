@@ -17,9 +17,9 @@ const Scheduler Cause = "scheduler"
 
 var scheduler = Rule{
 	Cause: Scheduler, Title: "the thread could not run", Class: Fault,
-	Needs: []model.Signal{model.Sleeps, model.Scheduling},
-	Helps: []model.Signal{model.Activities, model.CQEntries},
-	Judge: judgeScheduler,
+	Needs:    []model.Signal{model.Sleeps, model.Scheduling},
+	Confirms: []model.Signal{model.Activities, model.CQEntries},
+	Judge:    judgeScheduler,
 	Clear: func(w *evidence.Wait) Facts {
 		if _, prompt := deliveryTime(w); prompt {
 			return Facts{ruledOut(Scheduler, fact.Phrase{}, model.Sleeps)}

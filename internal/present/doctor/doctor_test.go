@@ -26,9 +26,10 @@ func TestCoverageOfRNRRetry(t *testing.T) {
 		want   string
 	}{
 		"rxe":                   {hostWith("rxe"), nil, "confirmed"},
-		"rxe with a probe lost": {hostWith("rxe", "rcvd_rnr_err"), failed, "likely"},
+		"rxe with a probe lost": {hostWith("rxe", "rcvd_rnr_err"), failed, "confirmed"},
 		"hfi1":                  {hostWith("hfi1"), nil, "confirmed"},
-		"mlx5":                  {hostWith("mlx5", "rnr_nak_retry_err"), nil, "likely"},
+		"mlx5":                  {hostWith("mlx5", "rnr_nak_retry_err"), nil, "confirmed"},
+		"bnxt_re":               {hostWith("bnxt_re", "rnr_naks_rcvd"), nil, "likely"},
 		"mlx5, old firmware":    {hostWith("mlx5", "out_of_buffer"), nil, "unseen"},
 		"irdma":                 {hostWith("irdma", "tcpRetransSegs"), nil, "unseen"},
 	} {
