@@ -25,6 +25,7 @@ func coverageOf(host *merge.Host, sawAllWaits bool) Coverage {
 	for _, device := range devicesUsed(host) {
 		c.describeDevice(device)
 	}
+	c.describeQueues()
 	if host.Meta.StallsOnly {
 		c.Seen = append(c.Seen, "Detail was kept only around stalls; the histograms count everything.")
 	}
@@ -115,8 +116,10 @@ func (c *Coverage) describeDevice(device int64) {
 	default:
 		c.Unseen = append(c.Unseen, title+": retries, since none of its counters is known to show them.")
 	}
-	unseen := "completions and their status"
-	if levelOn(host, device, model.Calls) == model.Unseen {
+	unseen, read := "completions and their status", readsQueuesOf(host, device)
+	if read {
+		unseen = "single completions, and pauses that fall between two readings"
+	} else if levelOn(host, device, model.Calls) == model.Unseen {
 		unseen += ", and arming (--calls shows it)"
 	}
 	if levelOn(host, device, model.DeliveryPath) == model.Exact {
@@ -125,7 +128,7 @@ func (c *Coverage) describeDevice(device int64) {
 	c.Unseen = append(c.Unseen, fmt.Sprintf("%s: %s.", name, unseen))
 	if levelOn(host, device, model.WorkErrors) == model.Unseen {
 		c.Unseen = append(c.Unseen, name+": a failed work request whose QP is destroyed at once, since no counter shows it.")
-	} else if host.DriverOf(device).FirstFlushIsError {
+	} else if host.DriverOf(device).FirstFlushIsError && !read {
 		c.Unseen = append(c.Unseen, name+": a failure with no counter of its own, if the program at once disconnects: it counts as a flush would.")
 	}
 }
@@ -138,12 +141,15 @@ func (c *Coverage) describeCounters(title string, device int64) {
 			own++
 		}
 	}
-	sentence := fmt.Sprintf("%s: retries and failures only by counters, read every %s. ", title, units.Duration(time.Duration(host.Meta.CounterPeriod)))
+	counted, limit := "retries and failures", "those causes are at most likely"
+	if readsQueuesOf(host, device) {
+		counted, limit = "retries", "a retry is at most likely unless the queues bear it out"
+	}
+	sentence := fmt.Sprintf("%s: %s only by counters, read every %s. ", title, counted, units.Duration(time.Duration(host.Meta.CounterPeriod)))
 	if own > 0 {
-		sentence += fmt.Sprintf("%s had counters of their own, which can confirm those causes. For other QPs they are at most likely.",
-			units.Count(own, "QP"))
+		sentence += fmt.Sprintf("%s had counters of their own, which can confirm those causes. For other QPs, %s.", units.Count(own, "QP"), limit)
 	} else {
-		sentence += "They are the port's, so those causes are at most likely."
+		sentence += "They are the port's, so " + limit + "."
 	}
 	c.Seen = append(c.Seen, sentence)
 	for _, port := range host.Ports {

@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/rdmatrace/rdmatrace/internal/lab/tracetest"
@@ -162,4 +163,22 @@ func TestAPollerThatCannotRun(t *testing.T) {
 		{"it was computing", ends{readClient.Does(throttled, sends(100, 0, noSends), entries(100, 0, "unpolled=3"))}, "", ""},
 		{"a helper thread", ends{readClient.Does(is("computing drives=1", 1000, 1700), is("displaced tid=11 holder_tid=10", 1000, 1700), paced)}, "", ""},
 	})
+}
+
+func TestAVerdictOnPollersSaysWhatWasRead(t *testing.T) {
+	for name, c := range map[string]struct {
+		job  tracetest.End
+		says string
+	}{
+		"moving": {readClient.Does(runEnds), "No queue was seen to stand still with work to do for 200.0 ms|read every 100.0 ms|!not visible"},
+		"in a GPU": {readClient.Does(tracetest.From(100, "send_queue motion=unreadable why=device-memory"), runEnds),
+			"waits were not visible|error entries of 1 QP: it lies in a GPU's memory|!No queue was seen"},
+		"unsignalled": {readClient.Does(sends(1000, 0, "work=unknown outstanding=2"), runEnds), "Whether unsignalled sends had finished"},
+		"not sampled": {mlxClient.Does(runEnds), "waits were not visible|!No queue was seen"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := diagnoseEnds(t, c.job)
+			wantPhrases(t, fmt.Sprint(r.Verdict, r.Coverage[0].Seen, r.Coverage[0].Unseen), c.says)
+		})
+	}
 }

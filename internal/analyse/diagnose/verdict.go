@@ -19,8 +19,10 @@ type blindSpots struct {
 	// counted is true if only counters show some QP's retries, and uncounted if nothing does.
 	counted, uncounted bool
 	stepped            bool
-	// polled counts the connected QPs that no thread slept for.
+	// polled counts the connected QPs that no thread slept for, and whose queues were not read.
 	polled int
+	// shortestStop is what readings were sure to show of the other polled QPs, or 0 if there are none.
+	shortestStop time.Duration
 	// waits counts the waits for a completion event.
 	waits int64
 }
@@ -54,7 +56,9 @@ func (b *blindSpots) add(host *merge.Host) {
 		b.stepped = b.stepped || slices.ContainsFunc(port.Steps, evidence.IsRetry)
 	}
 	for _, qp := range host.QPs {
-		if qp.Retries() && qp.Polled() {
+		if polled := qp.Retries() && qp.Polled(); polled && wasRead(host, qp) {
+			b.shortestStop = max(b.shortestStop, shortestStop(host), host.Threshold)
+		} else if polled {
 			b.polled++
 		}
 	}
@@ -105,6 +109,8 @@ func (r *Report) verdictOnNoFinding(blind blindSpots) string {
 		return fmt.Sprintf("No traced process used RDMA in a %s run", run)
 	case blind.partlyHidden:
 		return fmt.Sprintf("Nothing was found on the verbs QPs of a %s run, but other QPs were not visible", run)
+	case blind.shortestStop > 0 && blind.polled == 0:
+		return verdictOnPollers(blind, threshold, run)
 	case waits == 0 && blind.uncounted:
 		return fmt.Sprintf("No verdict on a %s run: no counter shows retries%s", run, noSleeper)
 	case waits == 0 && blind.counted && blind.stepped:
@@ -119,4 +125,15 @@ func (r *Report) verdictOnNoFinding(blind blindSpots) string {
 	default:
 		return fmt.Sprintf("No stalls of %s or more among %s in a %s run", units.Duration(threshold), units.Count(waits, "wait"), run)
 	}
+}
+
+func verdictOnPollers(blind blindSpots, threshold time.Duration, run string) string {
+	verdict := fmt.Sprintf("No queue was seen to stand still with work to do for %s or more in a %s run", units.Duration(blind.shortestStop), run)
+	if blind.waits > 0 {
+		verdict += fmt.Sprintf(", and none of %s lasted %s", units.Count(blind.waits, "wait"), units.Duration(threshold))
+	}
+	if blind.counted && blind.stepped {
+		verdict += "; retry counters stepped, but no stall of a traced QP fits them"
+	}
+	return verdict
 }
