@@ -48,7 +48,11 @@ func (l listener) ExistingAttributes(index int64, ibQP uint64) (event.QPAttr, st
 
 func (l listener) Created(object decode.Object)      { l.notices.created.tell(object) }
 func (l listener) Destroyed(object decode.Destroyed) { l.notices.destroyed.tell(object) }
-func (l listener) Relieved()                         { l.notices.stallEdge.tell(struct{}{}) }
+
+func (l listener) Relieved() {
+	l.notices.relieved.tell(struct{}{})
+	l.notices.stallEdge.tell(struct{}{})
+}
 
 func (l listener) Overdue(thread *decode.Thread) {
 	l.notices.stuck.tell(stuckThread{pid: thread.PID, tid: thread.TID, sp: thread.Overdue.SP, pc: thread.Overdue.PC})

@@ -22,6 +22,7 @@ var sources = []func(*Tracer) (source, error){
 	openAuditor,
 	openNetlinkQPs,
 	openProbes,
+	openQueues,
 	openUnacked,
 	openCalls,
 	openStacks,
@@ -71,8 +72,10 @@ type notices struct {
 	queueGone  notice[queues.Gone]
 	// stuck is a thread whose wait has passed the threshold.
 	stuck notice[stuckThread]
-	// stallEdge is the start of a stall on a completion channel, or the end of a stall.
+	// stallEdge is the start of a stall on a completion channel or in a send queue, or the end of a stall.
 	stallEdge notice[struct{}]
+	// relieved is the end of a wait that had passed the threshold.
+	relieved notice[struct{}]
 	// quiet is a process whose queues have stopped, or move again.
 	quiet notice[quietProcess]
 	// opened comes once the trace has its header, before stock is taken.

@@ -24,6 +24,7 @@ import (
 	"github.com/rdmatrace/rdmatrace/tracer/internal/locate"
 	"github.com/rdmatrace/rdmatrace/tracer/internal/output"
 	"github.com/rdmatrace/rdmatrace/tracer/internal/probes"
+	"github.com/rdmatrace/rdmatrace/tracer/internal/queues"
 )
 
 // Tracer is a recording in progress. Its methods may be called from any goroutine.
@@ -147,7 +148,8 @@ func (t *Tracer) open(out io.Writer, options Options) (err error) {
 	t.meta = event.Meta{
 		ID: rand.Text(), Version: options.Version, Command: options.Command,
 		Stall: int64(options.Stall), CounterPeriod: int64(host.DefaultPeriod), Probes: t.probes.Outcomes,
-		StallsOnly: options.StallsOnly, Calls: options.Calls, NoDriverProbes: options.NoDriverProbes,
+		QueuePeriod: int64(queues.Period),
+		StallsOnly:  options.StallsOnly, Calls: options.Calls, NoDriverProbes: options.NoDriverProbes,
 	}
 	if t.meta.Host, err = host.Facts(); err != nil {
 		return err

@@ -18,7 +18,7 @@ type bitField struct{ offset, width int }
 const (
 	primaryPath = 0xc0
 	// contextSize covers the fields below.
-	contextSize = 0x4c0 / 8
+	contextSize = 0x5c0 / 8
 	serviceRC   = 0
 )
 
@@ -36,6 +36,10 @@ var (
 	qpcRetryCount   = bitField{0x38d, 3}
 	qpcRNRRetry     = bitField{0x390, 3}
 	qpcMinRNRTimer  = bitField{0x4a3, 5}
+	qpcNextSendPSN  = bitField{0x3c8, 24}
+	qpcLastAckedPSN = bitField{0x448, 24}
+	qpcReachedBlock = bitField{0x5a0, 16}
+	qpcPostedBlock  = bitField{0x5b0, 16}
 )
 
 func (c mlx5Context) get(f bitField) int64 {

@@ -43,6 +43,8 @@ type SendQueue struct {
 	Full     int64 `json:"full"`
 	// Used is 1 if anything was ever posted.
 	Used int64 `json:"used"`
+	// ByFirmware is 1 if memory alone would have left Work unknown, or shown no transfer.
+	ByFirmware int64 `json:"by_firmware"`
 }
 
 // ReceiveQueue is the state of a QP's receive queue, or of a shared one if QPN is 0.
@@ -95,6 +97,8 @@ type ErrorEntry struct {
 	Earlier int64 `json:"earlier"`
 	// Flushed counts the QP's flushed entries that were found with it.
 	Flushed int64 `json:"flushed"`
+	// Existing is 1 if it lay in the ring when the recorder attached. It may then be older than the window.
+	Existing int64 `json:"existing"`
 }
 
 func (SendQueue) Kind() trace.Kind       { return KindSendQueue }
@@ -180,5 +184,5 @@ const (
 )
 
 func (o Obstacle) String() string {
-	return nameOf([]string{"", "device-memory", "compressed", "not-a-queue", "unlocated", "denied", "other-layout"}, o)
+	return nameOf([]string{"none", "device-memory", "compressed", "not-a-queue", "unlocated", "denied", "other-layout"}, o)
 }

@@ -32,6 +32,7 @@ type srq struct {
 func (d *Decoder) placeCQ(cq *CQ, r *bpfobj.ProbesCqRecord) {
 	cq.ibCQ = r.IbCq
 	cq.place = queues.CQ{Place: d.place(&r.Header, r.Pid, r.Device), CQ: cq.number}
+	cq.place.Handle = r.Handle
 	d.listener.LocateCQ(&cq.place, cq.ibCQ)
 	d.listener.CQPlaced(cq.place)
 }
@@ -45,7 +46,7 @@ func (d *Decoder) newQP(r *bpfobj.ProbesQpRecord) *qp {
 		Place: d.place(&r.Header, r.Pid, r.Device), QPN: int64(r.Qpn), Type: event.QPType(r.Type),
 		SendCQ: d.cqNumber(r.SendCq), RecvCQ: d.cqNumber(r.RecvCq),
 	}}
-	created.place.Existing = r.Existing != 0
+	created.place.Existing, created.place.Handle = r.Existing != 0, r.Handle
 	d.qps[QPKey{created.place.Device, created.place.QPN}] = created
 	if r.Srq != 0 {
 		d.share(created, r.Srq)

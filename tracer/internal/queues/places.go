@@ -35,6 +35,8 @@ type Place struct {
 	Obstacle event.Obstacle
 	// Record is the address of mlx5's doorbell record, in the process.
 	Record uint64
+	// Handle is the address of the ibv_cq or ibv_qp in the process, or 0.
+	Handle uint64
 	// DEVX marks a queue that the program laid out itself, so that anything may lie beside its record.
 	DEVX bool
 	// Existing marks a queue whose early life was not seen.
@@ -64,6 +66,8 @@ type QP struct {
 	SignalsAll bool
 	// Acknowledged is the kernel address of the last PSN that was acknowledged, or 0: rxe's comp.psn, rdmavt's s_last_psn.
 	Acknowledged uint64
+	// Messages is the kernel address of the count of messages that it has accepted, or 0: resp.msn, or r_msn.
+	Messages uint64
 }
 
 // SRQ says where a shared receive queue is.

@@ -1,0 +1,72 @@
+package queues
+
+import (
+	"encoding/binary"
+	"errors"
+	"syscall"
+
+	"github.com/rdmatrace/rdmatrace/internal/schema/event"
+)
+
+// Span is a range of addresses.
+type Span struct {
+	Address uint64
+	Size    int
+}
+
+// Memory is a process's or the kernel's.
+type Memory interface {
+	// Read copies the spans in order, one after another, or fails.
+	Read(into []byte, spans []Span) error
+}
+
+// A view reads one memory. After a failure it gives zeros, so that a decoder need check only at its end.
+type view struct {
+	Memory
+	sampler *Sampler
+}
+
+func (v *view) read(spans ...Span) []byte {
+	size := 0
+	for _, span := range spans {
+		size += span.Size
+	}
+	into := make([]byte, size)
+	if s := v.sampler; s.failure == nil {
+		if s.failure = v.readInto(into, spans); s.failure != nil {
+			clear(into)
+		}
+	}
+	return into
+}
+
+func (v *view) readInto(into []byte, spans []Span) error {
+	v.sampler.work += callCost + len(spans) + len(into)/bytesPerUnit
+	return v.Read(into, spans)
+}
+
+func (v *view) bigEndian(address uint64) uint32 {
+	return binary.BigEndian.Uint32(v.read(Span{address, 4}))
+}
+
+func (v *view) native(address uint64) uint32 {
+	return binary.NativeEndian.Uint32(v.read(Span{address, 4}))
+}
+
+// aside reads another queue's memory, whose failure must not count against the one that is being read.
+func (s *Sampler) aside(read func()) {
+	before := s.failure
+	read()
+	s.failure = before
+}
+
+// obstacleOf explains a failed read. The kernel refuses to read a device's mapping as it does an unmapped address.
+func obstacleOf(err error) event.Obstacle {
+	switch {
+	case err == nil:
+		return event.NoObstacle
+	case errors.Is(err, syscall.EFAULT):
+		return event.InDeviceMemory
+	}
+	return event.Denied
+}

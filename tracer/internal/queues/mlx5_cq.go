@@ -1,0 +1,296 @@
+package queues
+
+import (
+	"encoding/binary"
+	"math/bits"
+	"slices"
+
+	"github.com/rdmatrace/rdmatrace/internal/schema/event"
+)
+
+// mlx5CQ follows a CQ's ring, for its own state and for that of every queue that completes in it.
+type mlx5CQ struct {
+	*completionQueue
+	entryRing
+	place CQ
+	// next is the last word of the entry that will be written next.
+	consumerWord, armWord, next *word
+	polled                      uint64
+
+	// Every entry from from up to to has been read. anchor is the last of them, which shows whether the ring has lapped.
+	from, to, consumer int64
+	anchor             Control
+	// exhausted says that the ring holds nothing before from.
+	exhausted bool
+	// followedAt is when the ring was last read. Entries were last missed at gapAt, and may have been since missedAfter.
+	followedAt, gapAt, missedAfter int64
+	// anchored counts the times that the ring was found to have moved.
+	anchored int
+	trails   map[int64]*trail
+	// trusting are the queues whose depths would be spoilt by a gap.
+	trusting map[*queue]struct{}
+
+	// These are as of the CQ's own last reading.
+	mark    cqMark
+	armed   uint32
+	counted completionDepths
+	// countedTo is the end of the unpolled entries that counted covers.
+	countedTo int64
+}
+
+type cqMark struct {
+	consumer int64
+	empty    bool
+	anchored int
+}
+
+func (cq *completionQueue) decodeMLX5(place CQ) {
+	ring := place.Ring
+	resized := cq.mlx5 != nil
+	if !resized {
+		cq.mlx5 = &mlx5CQ{completionQueue: cq, next: &word{}, trails: map[int64]*trail{}, trusting: map[*queue]struct{}{}}
+	}
+	if bits.OnesCount32(ring.Entries) != 1 || ring.Stride != entrySize && ring.Stride != 2*entrySize || place.Record%wordSize != 0 {
+		cq.block(event.NotAQueue)
+	}
+	// Its trails are still of use for what the probes copy at its end.
+	if cq.obstacle != event.NoObstacle {
+		return
+	}
+	c := cq.mlx5
+	c.place, c.entryRing, cq.decoder = place, entryRing{view: &cq.process.view, ring: ring}, c
+	c.consumerWord, c.armWord = cq.watchRecord(place.Place, 0), cq.watchRecord(place.Place, wordSize)
+	c.next = cq.watchWord(c.view, c.tailOf(0))
+	if resized {
+		c.anchor = Control{19: 0xff} // No entry is this, so the next reading finds a gap.
+	}
+}
+
+func (c *mlx5CQ) tailOf(position int64) uint64 {
+	span := c.span(position)
+	return span.Address + uint64(span.Size) - wordSize
+}
+
+// calm is when the ring was last known to end at to.
+func (c *mlx5CQ) calm() int64 { return max(c.followedAt, c.next.calm) }
+
+// completeUntil is a time before which every entry has been read.
+func (c *mlx5CQ) completeUntil() int64 {
+	if c.from != noPosition && c.gapAt != 0 {
+		return c.missedAfter
+	}
+	return c.calm()
+}
+
+// follow reads the entries that have been written since the last time.
+func (c *mlx5CQ) follow() {
+	s := c.process.sampler
+	if c.obstacle != event.NoObstacle || c.goneAt != 0 || s.failure != nil {
+		return
+	}
+	at, calm, first := s.Now(), c.calm(), c.followedAt == 0
+	c.readConsumer()
+	lapped := first || c.entry(c.to-1) != c.anchor
+	end, next := c.end(c.searchStart(lapped))
+	c.next.move(c.tailOf(end))
+	c.next.seen = binary.NativeEndian.Uint32(next.tail())
+	if end != c.to || lapped {
+		c.advance(end, lapped, calm)
+		c.disturb(calm)
+	}
+	c.followedAt = at
+	if c.block(c.trouble); c.blocked() {
+		for _, qp := range c.qps {
+			qp.wake()
+		}
+	}
+}
+
+func (c *mlx5CQ) readConsumer() {
+	consumed := c.consumerWord.bigEndian()
+	if c.place.IgnoresOverruns {
+		return
+	}
+	if consumed > mask24 {
+		c.trouble = event.NotAQueue
+	}
+	// The CQ itself must hear of this, though another queue's reading has found it.
+	if moved := (int64(consumed) - c.consumer) & mask24; moved != 0 {
+		c.consumer += moved
+		c.disturb(c.consumerWord.calm)
+	}
+}
+
+// searchStart is a position that the producer has reached.
+func (c *mlx5CQ) searchStart(lapped bool) int64 {
+	switch {
+	case !lapped:
+		return max(c.to, c.consumer)
+	case !c.place.IgnoresOverruns:
+		return c.consumer
+	}
+	// Only the parity of the lap can be known, so take one that is later than any so far.
+	entry, laps := c.entry(0), 2*c.size()
+	if entry.unused() {
+		return 0
+	}
+	start := entry.owner() * c.size()
+	if c.followedAt != 0 {
+		start += (c.to/laps + 2) * laps
+	}
+	return start
+}
+
+// advance reads back from a new end, until it meets the old one, or has seen that no QP has failed.
+func (c *mlx5CQ) advance(end int64, lapped bool, calm int64) {
+	s, first := c.process.sampler, c.followedAt == 0
+	oldest, anchor := end-c.size(), c.entry(end-1)
+	if !lapped {
+		oldest = max(oldest, c.to)
+	} else if first && !c.place.Existing && !c.place.IgnoresOverruns {
+		oldest = max(oldest, 0)
+	}
+	var entries []placedEntry
+	healthy, counting, unused := map[int64]bool{}, false, false
+	for chunk, reached := int64(firstChunk), end; reached > oldest; chunk = min(4*chunk, largestChunk) {
+		var found []placedEntry
+		wanted := min(chunk, reached-oldest)
+		found, unused = c.between(reached-wanted, reached)
+		entries, reached = append(entries, found...), reached-int64(len(found))
+		s.entriesLeft -= len(found)
+		for _, entry := range found {
+			if qp := c.qps[entry.qpn()]; qp != nil && !entry.failed() {
+				healthy[qp.QPN] = true
+				counting = counting || qp.shared != nil && qp.shared.mlx5 != nil && qp.shared.mlx5.counted
+			}
+		}
+		// A few more entries cost less than the doubt that a gap leaves.
+		enough := len(healthy) == len(c.qps) && !counting && reached-oldest > largestChunk/4
+		if int64(len(found)) < wanted || enough || s.entriesLeft <= 0 {
+			break
+		}
+	}
+	// If the ring has gone round twice meanwhile, the owner bits have proved nothing.
+	if c.entry(end-1) != anchor {
+		entries, unused = nil, false
+	}
+	reached := end - int64(len(entries))
+	whole := first && reached == 0 && (unused || !c.place.Existing && !c.place.IgnoresOverruns)
+	// A ring that has been lapped exactly has lost nothing, but the consumer's index is needed to know that.
+	joined := reached == c.to && !first && !lapped
+	c.to, c.anchor = end, anchor
+	c.anchored++
+	switch {
+	case whole:
+		c.from, c.exhausted = noPosition, true
+	case !joined:
+		c.noteGap(reached, calm)
+	}
+	for _, entry := range slices.Backward(entries) {
+		c.take(&entry, calm, true)
+	}
+	c.forgetTrails()
+}
+
+func (c *mlx5CQ) noteGap(from, calm int64) {
+	c.from, c.exhausted, c.gapAt, c.missedAfter = from, false, c.process.sampler.Now(), calm
+	for q := range c.trusting {
+		q.disturb(calm)
+	}
+	clear(c.trusting)
+}
+
+// searchBack reads older entries, up to so many, until it has found what is wanted.
+func (c *mlx5CQ) searchBack(most int, found func() bool) {
+	var entries []placedEntry
+	for chunk := int64(firstChunk); !c.exhausted && most > 0 && c.obstacle == event.NoObstacle && c.process.sampler.failure == nil && !found(); chunk = min(4*chunk, largestChunk) {
+		wanted := min(chunk, c.from-(c.to-c.size()))
+		if c.exhausted = wanted <= 0; c.exhausted {
+			break
+		}
+		older, unused := c.between(c.from-wanted, c.from)
+		if c.entry(c.to-1) != c.anchor || c.trouble != event.NoObstacle {
+			break
+		}
+		for _, entry := range older {
+			c.takePlace(&entry, c.missedAfter)
+		}
+		entries, c.from, most = append(entries, older...), c.from-int64(len(older)), most-len(older)
+		c.process.sampler.entriesLeft -= len(older)
+		if c.exhausted = int64(len(older)) < wanted; unused && c.from == 0 {
+			c.from = noPosition
+		}
+	}
+	for _, entry := range slices.Backward(entries) {
+		c.take(&entry, c.missedAfter, false)
+	}
+	c.block(c.trouble)
+}
+
+func (c *mlx5CQ) refresh() bool {
+	c.follow()
+	c.armed = c.armWord.bigEndian()
+	before, polled := c.mark, c.consumer
+	if c.mark = (cqMark{consumer: c.consumer, empty: c.to <= c.consumer}); c.place.IgnoresOverruns {
+		c.mark, polled = cqMark{anchored: c.anchored}, c.to
+	}
+	if address := c.tailOf(polled); address != c.polled {
+		c.polled, c.process.stirred = address, true
+	}
+	if c.mark != before {
+		c.counted, c.countedTo = completionDepths{}, c.consumer
+	}
+	return c.mark == before
+}
+
+func (c *mlx5CQ) describe() (depths, bool) {
+	// Now that it has stopped, what was skipped can be read at leisure.
+	c.searchBack(deepestSearch, func() bool { return false })
+	found := completionDepths{unpolled: event.Unknown, receives: event.Unknown, solicited: event.Unknown}
+	if !c.place.IgnoresOverruns {
+		c.countUnpolled()
+		found = c.counted
+	}
+	found.armed = c.arming()
+	// The kernel's count of events may yet step for an entry that is there already.
+	return depths{completion: found}, found.unpolled <= 0 || found.armed == event.NotArmed || c.place.Arming == 0
+}
+
+func (c *mlx5CQ) countUnpolled() {
+	for d := &c.counted; c.countedTo < c.to; {
+		end := min(c.countedTo+largestChunk, c.to)
+		entries, _ := c.between(c.countedTo, end)
+		if int64(len(entries)) < end-c.countedTo {
+			return
+		}
+		for _, entry := range slices.Backward(entries) {
+			d.add(entry.qpn(), entry.isReceive(), entry.solicited())
+		}
+		c.countedTo = end
+	}
+}
+
+// add counts an unpolled entry. They come oldest first.
+func (d *completionDepths) add(qpn int64, receive, solicited bool) {
+	if d.unpolled == 0 || receive && d.receives == 0 {
+		d.qpn = qpn
+	}
+	d.unpolled, d.receives, d.solicited = d.unpolled+1, d.receives+flag(receive), d.solicited+flag(solicited)
+}
+
+// arming compares the sequence number of the last arming with the kernel's count of events.
+func (c *mlx5CQ) arming() event.Arming {
+	const solicitedOnly, sequenceShift, sequenceMask = 1 << 24, 28, 3
+	if c.place.Arming == 0 {
+		return event.ArmedUnknown
+	}
+	switch events := c.process.sampler.kernel.native(c.place.Arming); {
+	case c.armed>>sequenceShift&sequenceMask != events&sequenceMask:
+		return event.NotArmed
+	case c.armed == 0:
+		return event.ArmedUnknown // A first arming of an unpolled CQ writes this too.
+	case c.armed&solicitedOnly != 0:
+		return event.ArmedSolicited
+	}
+	return event.ArmedNext
+}

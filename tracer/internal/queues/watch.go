@@ -1,0 +1,216 @@
+package queues
+
+import (
+	"cmp"
+	"encoding/binary"
+	"slices"
+	"time"
+)
+
+const (
+	pageSize, cacheLine, wordSize = 4096, 64, 4
+
+	// warmTime is how long a queue that has moved is watched in every round, whatever the budget.
+	warmTime = int64(10 * time.Second)
+	// The others take turns. These many are read in a round: 4,096 doorbell records, and the words of 256 queues.
+	coldPages, coldQueues = 64, 256
+)
+
+// A word is four bytes whose change wakes a queue that is at rest.
+type word struct {
+	address uint64
+	queue   *queue
+	watch   *watch
+	// seen is as the queue last read it, and calm when the watch last found it so.
+	seen uint32
+	calm int64
+}
+
+func (w *word) native() uint32 {
+	w.seen = w.watch.view.native(w.address)
+	return w.seen
+}
+
+func (w *word) bigEndian() uint32 {
+	raw := w.watch.view.read(Span{w.address, wordSize})
+	w.seen = binary.NativeEndian.Uint32(raw)
+	return binary.BigEndian.Uint32(raw)
+}
+
+// move follows a ring's next entry.
+func (w *word) move(address uint64) {
+	if address != w.address {
+		w.address, w.watch.spans = address, nil
+	}
+}
+
+// A watch is words that are read together: a page of libmlx5's doorbell records, or those of one queue.
+type watch struct {
+	process *process
+	view    *view
+	// page is the address of a page of records, or 0.
+	page  uint64
+	words []*word
+	// spans cover the words, and offsets say where each is in what they yield. They are nil after a change.
+	spans   []Span
+	offsets []int
+	size    int
+
+	movedAt int64
+	warm    bool
+}
+
+// plan joins records that are a cache line or two apart, as libmlx5 packs them. It does not take the whole page,
+// since a program's own allocator may keep data beside a record.
+func (w *watch) plan() {
+	slices.SortFunc(w.words, func(a, b *word) int { return cmp.Compare(a.address, b.address) })
+	w.offsets, w.size = w.offsets[:0], 0
+	for _, each := range w.words {
+		if n := len(w.spans); n > 0 && w.joins(w.spans[n-1], each.address) {
+			last := &w.spans[n-1]
+			grown := int(each.address-last.Address) + wordSize - last.Size
+			last.Size, w.size = last.Size+grown, w.size+grown
+		} else {
+			w.spans, w.size = append(w.spans, Span{each.address, wordSize}), w.size+wordSize
+		}
+		w.offsets = append(w.offsets, w.size-wordSize)
+	}
+}
+
+func (w *watch) joins(span Span, address uint64) bool {
+	const recordSize = 2 * wordSize
+	last := span.Address + uint64(span.Size) - wordSize
+	packed := w.page != 0 && last%cacheLine < recordSize && address%cacheLine < recordSize
+	return address-last <= wordSize || packed && address/cacheLine-last/cacheLine <= 2
+}
+
+func (w *watch) compare(data []byte, at int64) {
+	for i, each := range w.words {
+		if binary.NativeEndian.Uint32(data[w.offsets[i]:]) == each.seen {
+			each.calm = at
+		} else {
+			each.queue.wake()
+		}
+	}
+}
+
+// needed is false while every queue of the watch reads its own words anyway.
+func (w *watch) needed() bool {
+	return slices.ContainsFunc(w.words, func(each *word) bool { return !each.queue.awake })
+}
+
+// A rotation takes watches in turn.
+type rotation struct {
+	watches []*watch
+	next    int
+}
+
+// take gives up to so many that are not warm, and forgets those that have ended.
+func (r *rotation) take(most int, into []*watch) []*watch {
+	for left := len(r.watches); left > 0 && most > 0; left-- {
+		r.next %= len(r.watches)
+		switch w := r.watches[r.next]; {
+		case len(w.words) == 0:
+			last := len(r.watches) - 1
+			r.watches[r.next] = r.watches[last]
+			r.watches = slices.Delete(r.watches, last, last+1)
+			continue
+		case !w.warm:
+			into, most = append(into, w), most-1
+		}
+		r.next++
+	}
+	return into
+}
+
+// watchRecord adds a word of a doorbell record.
+func (q *queue) watchRecord(place Place, offset uint64) *word {
+	p, page := q.process, place.Record&^(pageSize-1)
+	if place.DEVX {
+		return q.watchWord(&p.view, place.Record+offset)
+	}
+	if p.pages[page] == nil {
+		p.pages[page] = &watch{process: p, view: &p.view, page: page}
+		p.sampler.pages.watches = append(p.sampler.pages.watches, p.pages[page])
+	}
+	return q.addWord(p.pages[page], place.Record+offset)
+}
+
+// watchWord adds a word to the queue's own watch on that memory.
+func (q *queue) watchWord(memory *view, address uint64) *word {
+	for _, each := range q.words {
+		if each.watch.view == memory && each.watch.page == 0 {
+			return q.addWord(each.watch, address)
+		}
+	}
+	own, s := &watch{process: q.process, view: memory}, q.process.sampler
+	s.others.watches = append(s.others.watches, own)
+	return q.addWord(own, address)
+}
+
+func (q *queue) addWord(to *watch, address uint64) *word {
+	added := &word{address: address, queue: q, watch: to}
+	to.words, to.spans, q.words = append(to.words, added), nil, append(q.words, added)
+	return added
+}
+
+func (q *queue) unwatch() {
+	for _, each := range q.words {
+		w := each.watch
+		w.words, w.spans = slices.DeleteFunc(w.words, func(other *word) bool { return other == each }), nil
+		if len(w.words) == 0 {
+			delete(q.process.pages, w.page)
+		}
+	}
+	q.words = nil
+}
+
+func (q *queue) warmUp(at int64) {
+	for _, each := range q.words {
+		w, s := each.watch, q.process.sampler
+		if w.movedAt = at; !w.warm {
+			w.warm, s.warm = true, append(s.warm, w)
+		}
+	}
+}
+
+// readWatches wakes the queues whose words have changed. It takes one call for each memory.
+func (s *Sampler) readWatches(watches []*watch) {
+	byMemory := map[*view][]*watch{}
+	for _, w := range watches {
+		if w.needed() {
+			byMemory[w.view] = append(byMemory[w.view], w)
+		}
+	}
+	for memory, batch := range byMemory {
+		s.readBatch(memory, batch)
+	}
+}
+
+func (s *Sampler) readBatch(memory *view, batch []*watch) {
+	size := 0
+	s.spans = s.spans[:0]
+	for _, w := range batch {
+		if w.spans == nil {
+			w.plan()
+		}
+		s.spans, size = append(s.spans, w.spans...), size+w.size
+	}
+	s.scratch = slices.Grow(s.scratch[:0], size)
+	data, at := s.scratch[:size], s.Now()
+	switch err := memory.readInto(data, s.spans); {
+	case err == nil:
+		for _, w := range batch {
+			w.compare(data, at)
+			data = data[w.size:]
+		}
+	case len(batch) > 1:
+		s.readBatch(memory, batch[:len(batch)/2])
+		s.readBatch(memory, batch[len(batch)/2:])
+	default:
+		// Each will meet the failure for itself.
+		for _, each := range batch[0].words {
+			each.queue.wake()
+		}
+	}
+}
