@@ -65,6 +65,9 @@ func tellSide(t *fact.Text, side *evidence.Side, span model.Span) {
 		}
 		t.At(side.Host, step.Time, actor, "%s", words)
 	}
+	if span.Touches(side.Omitted.Span) {
+		t.Omit(side.Host, side.Omitted, "kernel", "the connection")
+	}
 }
 
 // DescribeCM puts a step of a connection into words.

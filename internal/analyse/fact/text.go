@@ -7,6 +7,8 @@ import (
 
 	"github.com/rdmatrace/rdmatrace/internal/analyse/evidence"
 	"github.com/rdmatrace/rdmatrace/internal/analyse/merge"
+	"github.com/rdmatrace/rdmatrace/internal/analyse/model"
+	"github.com/rdmatrace/rdmatrace/internal/base/units"
 )
 
 // Words is a finding as people read it. It may hold text from the traced program, which a renderer must escape.
@@ -27,6 +29,8 @@ type Moment struct {
 	Host  *merge.Host
 	Actor string
 	Text  string
+	// Until is the end of the steps that it stands for, and else its Time.
+	Until int64
 }
 
 // Text is the words of one stall while its facts tell them, in turn.
@@ -61,7 +65,22 @@ func (t *Text) LeaveOpen(format string, args ...any) {
 
 // At adds a moment, on a host's own clock, to the story.
 func (t *Text) At(host *merge.Host, time int64, actor, format string, args ...any) {
-	t.Story = append(t.Story, Moment{host.Clock.ToJob(time), host, actor, fmt.Sprintf(format, args...)})
+	at := host.Clock.ToJob(time)
+	t.Story = append(t.Story, Moment{at, host, actor, fmt.Sprintf(format, args...), at})
+}
+
+// Omit adds one moment for the steps that were not kept, if there are any. It reads like "QP 17: 32 more resends, over 2.25 s".
+func (t *Text) Omit(host *merge.Host, omitted model.Omission, actor, whose string) {
+	words := units.Count(omitted.Resends, "more resend")
+	if omitted.Steps == 0 {
+		return
+	} else if omitted.Resends == 0 {
+		words = units.Count(omitted.Steps, "more step")
+	}
+	if omitted.Duration() > 0 {
+		words += ", over " + units.Duration(omitted.Duration())
+	}
+	t.Story = append(t.Story, Moment{host.Clock.ToJob(omitted.Start), host, actor, whose + ": " + words, host.Clock.ToJob(omitted.End)})
 }
 
 // Thread is the stalled thread's name.

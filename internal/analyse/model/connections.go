@@ -26,7 +26,8 @@ type Connection struct {
 	// Created is when it was first seen.
 	Created int64
 	// Steps are in time order.
-	Steps []ConnectionStep
+	Steps   []ConnectionStep
+	Omitted Omission
 
 	driver string
 	marked int
@@ -138,6 +139,7 @@ func (s *Summarizer) addConnection(time int64, e *event.Connection, comm string)
 
 func (s *Summarizer) addConnectionStep(c *Connection, step ConnectionStep) {
 	if len(c.Steps) == maxConnectionSteps {
+		c.Omitted.add(c.Steps[maxConnectionSteps/2].Time, 1, false)
 		c.Steps = slices.Delete(c.Steps, maxConnectionSteps/2, maxConnectionSteps/2+1)
 	}
 	c.Steps = append(c.Steps, step)

@@ -34,10 +34,27 @@ type Episode struct {
 	// PSN is the first packet that was held up, or -1.
 	PSN   int64
 	Steps []TransportStep
+	// Omitted is what lies between its first steps and its last.
+	Omitted Omission
 
 	closed     bool
 	backingOff bool
 	resends    int64
+}
+
+// Omission counts the steps that were not kept, so that their time is not taken for silence.
+type Omission struct {
+	Span
+	Steps, Resends int64
+}
+
+func (o *Omission) add(time, steps int64, resends bool) {
+	if o.Steps == 0 {
+		o.Start = time
+	}
+	if o.End, o.Steps = time, o.Steps+steps; resends {
+		o.Resends += steps
+	}
 }
 
 // TransportStep is an event.Transport with its time.
@@ -171,7 +188,10 @@ func (e *Episode) take(step TransportStep) {
 	default:
 		e.backingOff = false
 	}
-	e.End = step.Time
+	if e.End = step.Time; len(e.Steps) == maxSteps {
+		last := e.LastStep()
+		e.Omitted.add(last.Time, max(last.Count, 1), last.Step == event.StepResent || last.Step == event.StepTimedOut)
+	}
 	e.Steps = append(e.Steps[:min(len(e.Steps), maxSteps-1)], step)
 }
 

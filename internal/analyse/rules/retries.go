@@ -76,15 +76,16 @@ type Retried struct {
 	SequenceNAKs int64         `json:"sequence_naks"`
 	Duration     time.Duration `json:"duration_ns"`
 
-	host  *merge.Host
-	steps []model.TransportStep
+	host    *merge.Host
+	steps   []model.TransportStep
+	omitted model.Omission
 }
 
 // Queue is used by most facts.
 type Queue = fact.Queue
 
 func retried(host *merge.Host, e *model.Episode) Retried {
-	return Retried{fact.QueueOf(merge.End{Host: host, QP: e.QP}), e.PSN, e.NAKs, e.Backoff, e.Timeouts, e.SeqNAKs, e.Duration(), host, e.Steps}
+	return Retried{fact.QueueOf(merge.End{Host: host, QP: e.QP}), e.PSN, e.NAKs, e.Backoff, e.Timeouts, e.SeqNAKs, e.Duration(), host, e.Steps, e.Omitted}
 }
 
 func (f Retried) Tell(t *fact.Text) {
@@ -101,6 +102,7 @@ func (f Retried) Tell(t *fact.Text) {
 	for _, step := range f.steps {
 		t.At(f.host, step.Time, f.Sender.Device, "QP %d %s", f.Sender.QPN, describeTransport(step.Transport))
 	}
+	t.Omit(f.host, f.omitted, f.Sender.Device, fmt.Sprintf("QP %d", f.Sender.QPN))
 }
 
 func describeTransport(step event.Transport) string {

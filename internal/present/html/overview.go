@@ -235,13 +235,17 @@ func newStory(f *diagnose.Finding, several bool) story {
 func (s *story) addSteps(f *diagnose.Finding, several bool) {
 	var clockError time.Duration
 	steps := head(f.Story, mostSteps)
+	var busyUntil int64
 	for i, from := range steps {
 		to := storyLine{At: from.Time - f.Start, Time: fmt.Sprintf("%+.3f ms", float64(from.Time-f.Start)/1e6), Actor: clip(from.Actor), Text: clip(from.Text)}
 		if several {
 			to.Actor = clip(from.Host.Name) + " " + to.Actor
 		}
-		if pause := time.Duration(from.Time - steps[max(i-1, 0)].Time); pause > max(f.Duration/4, time.Millisecond) {
+		if pause := time.Duration(from.Time - busyUntil); i > 0 && pause > max(f.Duration/4, time.Millisecond) {
 			to.Gap = units.Duration(pause)
+		}
+		if i == 0 || from.Until > busyUntil {
+			busyUntil = from.Until
 		}
 		for _, earlier := range steps[:i] {
 			clockError = max(clockError, merge.ErrorBetween(from.Host, earlier.Host))
