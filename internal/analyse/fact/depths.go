@@ -68,7 +68,7 @@ type CQDepth struct {
 func QueueStateOf(end merge.End, span model.Span) (QueueState, bool) {
 	qp, state := end.QP, QueueState{QP: QueueOf(end)}
 	if q := prevailing(qp.Sends, span); q != nil {
-		state.Sends = &SendDepth{readingOf(q.Motion, q.Why), q.Work.String(), q.Outstanding, q.Signalled, q.Oldest.String(), q.OldestSignalled != 0, q.Capacity, q.Full != 0}
+		state.Sends = sendDepth(q)
 	}
 	if q := prevailing(*qp.Receives, span); q != nil {
 		state.Receives = &ReceiveDepth{readingOf(q.Motion, q.Why), q.Posted, q.Capacity, qp.SRQ != 0}
@@ -77,6 +77,19 @@ func QueueStateOf(end merge.End, span model.Span) (QueueState, bool) {
 		state.SendCQ = cqDepth(qp.Send, span)
 	}
 	return state, state.Sends != nil || state.Receives != nil || state.RecvCQ != nil || state.SendCQ != nil
+}
+
+func sendDepth(q *event.SendQueue) *SendDepth {
+	return &SendDepth{readingOf(q.Motion, q.Why), q.Work.String(), q.Outstanding, q.Signalled, q.Oldest.String(), q.OldestSignalled != 0, q.Capacity, q.Full != 0}
+}
+
+// SendsInWords, ReceivesInWords and EntriesInWords tell one state of a queue that stands still.
+func SendsInWords(q *event.SendQueue) string { return sendDepth(q).words() }
+
+func ReceivesInWords(q *event.ReceiveQueue) string { return (&ReceiveDepth{Posted: q.Posted}).words() }
+
+func EntriesInWords(cq *model.CQ, q *model.Entries) string {
+	return (&CQDepth{Unpolled: q.Unpolled, Armed: q.Armed.String(), hasChannel: cq.Channel != 0}).words("the CQ")
 }
 
 func prevailing[T any](history model.History[T], span model.Span) *T {

@@ -3,6 +3,7 @@ package fields
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/rdmatrace/rdmatrace/internal/analyse/merge"
 	"github.com/rdmatrace/rdmatrace/internal/schema/event"
@@ -71,6 +72,39 @@ func (k *Kind) Label(e *trace.Event, field int) string {
 	return label
 }
 
+// attrBits gives the bit of a QPAttr's mask that says whether each field was set.
+var attrBits = map[string]int64{
+	"state": event.AttrState, "port": event.AttrPort, "dest_qpn": event.AttrDestQPN, "mtu": event.AttrMTU,
+	"dest_lid": event.AttrPath, "gid_index": event.AttrPath, "service_level": event.AttrPath, "traffic_class": event.AttrPath,
+	"timeout": event.AttrTimeout, "retry_cnt": event.AttrRetryCount, "rnr_retry": event.AttrRNRRetry,
+	"min_rnr_timer": event.AttrMinRNRTimer, "sq_psn": event.AttrSendPSN, "rq_psn": event.AttrRecvPSN,
+}
+
+// depthFields are known only while their queue stands still.
+var depthFields = []string{
+	"work", "outstanding", "signalled", "oldest", "oldest_signalled", "messages", "bytes", "full",
+	"posted", "unpolled", "receives", "solicited", "armed",
+}
+
+// Unset reports whether a field holds no value: an attribute that was not given, or a depth that could not be read.
+func (k *Kind) Unset(e *trace.Event, field int) bool {
+	switch e.Kind {
+	case event.KindQPAttr:
+		bit := attrBits[k.Fields[field]]
+		return bit != 0 && event.As[event.QPAttr](e).Mask&bit == 0
+	case event.KindSendQueue, event.KindReceiveQueue, event.KindCompletionQueue:
+		motion := event.Motion(k.Value(e, "motion"))
+		return e.Args[field] == event.Unknown || (motion == event.Moving || motion == event.Unreadable) && slices.Contains(depthFields, k.Fields[field])
+	}
+	return false
+}
+
+// Telling reports whether a field belongs in a short listing. A 0 does only where it is known to have been meant.
+func (k *Kind) Telling(e *trace.Event, field int) bool {
+	meant := k.Label(e, field) != "" || e.Kind == event.KindQPAttr && attrBits[k.Fields[field]] != 0
+	return (meant || e.Args[field] != 0) && !k.Unset(e, field)
+}
+
 // Value gives a field by its name, or 0 if the kind has none such.
 func (k *Kind) Value(e *trace.Event, name string) int64 {
 	for i, field := range k.Fields {
@@ -90,8 +124,20 @@ func Routine(host *merge.Host, e *trace.Event) bool {
 		return event.As[event.Call](e).Duration < int64(host.Threshold)
 	case event.KindCompletion:
 		return event.As[event.Completion](e).Status == event.StatusSuccess
+	case event.KindStack:
+		return event.As[event.Stack](e).Sampled != 0
 	case event.KindNotify, event.KindMark, event.KindSample, event.KindHistogram, event.KindCPUUse:
 		return true
 	}
 	return false
+}
+
+// BeginsState reports whether an event is the late news of a queue's or a thread's state. Package tracks shows those.
+func BeginsState(e *trace.Event) bool {
+	return e.Kind == event.KindSendQueue || e.Kind == event.KindReceiveQueue || e.Kind == event.KindCompletionQueue || e.Kind == event.KindActivity
+}
+
+// ErrorInWords reads like "send fails: remote access error, vendor syndrome 136 (0x88)".
+func ErrorInWords(e *event.ErrorEntry) string {
+	return fmt.Sprintf("%v fails: %v, vendor syndrome %d (%#x)", e.Request, e.Status, e.Vendor, e.Vendor)
 }

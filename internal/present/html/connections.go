@@ -12,21 +12,21 @@ import (
 )
 
 var (
-	inProgram = label{"in the program", "plain", true}
-	answering = label{"awaiting the peer", "wait", false}
+	inProgram = label{Text: "in the program", Tone: "plain", Pale: true}
+	answering = label{Text: "awaiting the peer", Tone: "wait"}
 	// phaseAfter is the phase that each step begins. The other steps change nothing.
 	phaseAfter = map[event.CMStep]label{
-		event.CMResolveAddress:  {"resolving the address", "call", false},
+		event.CMResolveAddress:  {Text: "resolving the address", Tone: "call"},
 		event.CMAddressResolved: inProgram,
-		event.CMResolveRoute:    {"resolving the route", "driver", false},
+		event.CMResolveRoute:    {Text: "resolving the route", Tone: "driver"},
 		event.CMRouteResolved:   inProgram,
 		event.CMConnect:         answering,
 		event.CMReplyArrived:    inProgram,
-		event.CMRequestQueued:   {"awaiting rdma_accept", "scheduler", false},
-		event.CMRequestDropped:  {"request dropped", "fault", false},
+		event.CMRequestQueued:   {Text: "awaiting rdma_accept", Tone: "scheduler"},
+		event.CMRequestDropped:  {Text: "request dropped", Tone: "fault"},
 		event.CMAccept:          answering,
 	}
-	afterResend = label{"after a resend", "waiting", false}
+	afterResend = label{Text: "after a resend", Tone: "waiting"}
 	// outcomes end the set-up.
 	outcomes = []event.CMStep{event.CMEstablished, event.CMReject, event.CMRejected, event.CMTimedOut, event.CMFailed, event.CMClosed}
 )

@@ -32,6 +32,8 @@ type data struct {
 	Arrows [][5]int64 `json:"arrows"`
 	// Summarised counts the events that are in blocks and not in Records.
 	Summarised int64 `json:"summarised"`
+	// OmittedTracks counts the queues and threads whose readings have no lane.
+	OmittedTracks int `json:"omittedTracks"`
 
 	// Findings are the most important of AllFindings, the worst first.
 	Findings    []listedFinding `json:"findings"`
@@ -62,6 +64,8 @@ type listedFinding struct {
 	Duration int64  `json:"duration"`
 	// Lanes are those that have a part in it.
 	Lanes []int `json:"lanes"`
+	// Own is the first lane of its own thread or QP, or -1.
+	Own int `json:"own"`
 }
 
 // newData reads the job's traces once.
@@ -83,8 +87,10 @@ func newData(r *diagnose.Report, most limits) (*data, error) {
 		return nil, err
 	}
 	p := s.paint(job, most)
+	omittedTracks := p.drawTracks(job, findings, scopes, most)
 
 	d := &data{Span: max(int64(span.Duration()), 1), Summarised: s.selection.summarised, AllFindings: len(r.Findings), OverTime: s.meter.chart()}
+	d.OmittedTracks = omittedTracks
 	machines := d.addMachines(job, findings, most.hosts)
 	d.Lanes = s.lanes.finish(machines, s.names)
 	d.Connections, d.AllConnections = p.connectionRows(job, most.connections)
@@ -202,8 +208,17 @@ func (d *data) addFindings(job *merge.Job, findings []*diagnose.Finding, scopes 
 		for object := range scopes[i] {
 			listed.Lanes = append(listed.Lanes, lanes[object]...)
 		}
+		own := lanes[scope.Object{Host: f.Host, Sort: scope.Thread, ID: f.TID}]
+		if f.QP != nil {
+			own = slices.Concat(own, lanes[qpKey(f.Host, f.QP.Device, f.QP.QPN).Object])
+		}
+		if listed.Own = -1; len(own) > 0 {
+			listed.Own = slices.Min(own)
+		}
 		slices.Sort(listed.Lanes)
-		listed.Lanes = head(listed.Lanes, mostLanes)
+		if len(listed.Lanes) > mostLanes {
+			listed.Lanes = slices.Compact(slices.Sorted(slices.Values(slices.Concat(own, listed.Lanes[:mostLanes]))))
+		}
 		d.Findings = append(d.Findings, listed)
 	}
 }

@@ -18,10 +18,12 @@ type role int
 const (
 	waits role = iota
 	calls
+	activity
 	scheduler
 	interrupt
 	delivery
 	queuePair
+	depth
 	connection
 	counter
 	readings
@@ -31,6 +33,8 @@ const (
 var roles = [...]struct{ section, crowd string }{
 	waits:      {"Threads", "other threads' waits"},
 	calls:      {"Threads", "other threads' calls"},
+	activity:   {"Threads", ""},
+	depth:      {"Queue depths", ""},
 	scheduler:  {"Scheduler", "other threads"},
 	interrupt:  {"Interrupt, driver", "other IRQs"},
 	delivery:   {"Interrupt, driver", "other CQs"},
@@ -45,7 +49,7 @@ var roles = [...]struct{ section, crowd string }{
 type laneKey struct {
 	scope.Object
 	role role
-	// port and name tell a device's counters apart.
+	// port and name tell a device's counters apart. A track has a name too.
 	port int64
 	name string
 }
@@ -69,8 +73,9 @@ type lane struct {
 	// Blocks are start, end and count: the events that were summarised.
 	Blocks [][3]int64 `json:"blocks"`
 
-	key   laneKey
-	index int
+	key laneKey
+	// place orders the lanes of depths, which keep their tracks' order.
+	place, index int
 	detail
 }
 
@@ -116,6 +121,9 @@ func (s *laneSet) get(key laneKey) *lane {
 
 // of gives an event's own lane, and the lane of the step that the event also records. Either may be nil.
 func (s *laneSet) of(host *merge.Host, catalog fields.Catalog, e *trace.Event) (own, also *lane) {
+	if fields.BeginsState(e) {
+		return nil, nil
+	}
 	switch e.Kind {
 	case event.KindWait:
 		w := event.As[event.Wait](e)
@@ -133,11 +141,10 @@ func (s *laneSet) of(host *merge.Host, catalog fields.Catalog, e *trace.Event) (
 		return s.get(keyOf(host, calls, scope.Thread, event.As[event.Call](e).TID)), nil
 	case event.KindCompletion:
 		c := event.As[event.Completion](e)
-		cq := keyOf(host, delivery, scope.CQ, c.CQ)
-		if device, known := s.devices[cq.Object]; known {
-			return s.get(qpKey(host, device, c.QPN)), nil
-		}
-		return s.get(cq), nil
+		return s.ofEntry(host, c.CQ, c.QPN), nil
+	case event.KindErrorEntry:
+		entry := event.As[event.ErrorEntry](e)
+		return s.ofEntry(host, entry.CQ, entry.QPN), nil
 	case event.KindCQ:
 		cq := event.As[event.CQ](e)
 		s.devices[scope.Object{Host: host, Sort: scope.CQ, ID: cq.CQ}] = cq.Device
@@ -149,6 +156,15 @@ func (s *laneSet) of(host *merge.Host, catalog fields.Catalog, e *trace.Event) (
 		return nil, nil
 	}
 	return s.get(keyByFields(host, catalog.Of(e), e)), nil
+}
+
+// ofEntry gives the lane of a CQ's entry: its QP's, or the CQ's own if the device is not known.
+func (s *laneSet) ofEntry(host *merge.Host, cq, qpn int64) *lane {
+	key := keyOf(host, delivery, scope.CQ, cq)
+	if device, known := s.devices[key.Object]; known {
+		key = qpKey(host, device, qpn)
+	}
+	return s.get(key)
 }
 
 // keyByFields places the less frequent events, so that new kinds need no code here.
@@ -182,11 +198,11 @@ func keyByFields(host *merge.Host, kind *fields.Kind, e *trace.Event) laneKey {
 
 // finish orders the lanes, names them and numbers them. names holds those of threads and connections.
 func (s *laneSet) finish(machines map[string]int, names map[scope.Object]string) []*lane {
-	// A thread's calls go next to its waits.
-	rank := func(l *lane) role { return max(l.key.role, calls) }
+	// A thread's activity and calls go next to its waits.
+	rank := func(l *lane) role { return max(l.key.role, activity) }
 	slices.SortStableFunc(s.all, func(a, b *lane) int {
 		return cmp.Or(cmp.Compare(machines[a.key.Host.Name], machines[b.key.Host.Name]), cmp.Compare(rank(a), rank(b)),
-			cmp.Compare(b.key.Sort, a.key.Sort), cmp.Compare(a.key.ID, b.key.ID), cmp.Compare(b.key.role, a.key.role))
+			cmp.Compare(a.place, b.place), cmp.Compare(b.key.Sort, a.key.Sort), cmp.Compare(a.key.ID, b.key.ID), cmp.Compare(b.key.role, a.key.role))
 	})
 	for i, l := range s.all {
 		l.index, l.Machine, l.Section = i, machines[l.key.Host.Name], roles[l.key.role].section
@@ -201,6 +217,8 @@ func (k laneKey) title(name string) string {
 	switch {
 	case k.Sort == 0:
 		return roles[k.role].crowd
+	case k.role == activity || k.role == depth:
+		return k.name
 	case k.role == calls:
 		return fmt.Sprintf("%s %d calls", cmp.Or(name, "thread"), k.ID)
 	case k.role == waits:

@@ -19,6 +19,11 @@ type label struct {
 	Tone string `json:"tone"`
 	// Pale is for a mark that others lie inside.
 	Pale bool `json:"pale,omitempty"`
+	// Look is set for a state that readings found, as a tracks.Look. Brief stands in for Text where that does not fit.
+	Look  string `json:"look,omitempty"`
+	Brief string `json:"brief,omitempty"`
+	// Depth is that of a queue whose Look is "depth".
+	Depth int64 `json:"depth,omitempty"`
 }
 
 // recordKind names the values of a record, which begins with the index of its kind.
@@ -75,7 +80,9 @@ func (p *painter) record(kind *fields.Kind, e *placed) int {
 	for i := range kind.Fields {
 		// A script's numbers have 53 bits.
 		const exact = 1 << 53
-		if name := kind.Label(&e.Event, i); name != "" {
+		if kind.Unset(&e.Event, i) {
+			values = append(values, nil)
+		} else if name := kind.Label(&e.Event, i); name != "" {
 			values = append(values, name)
 		} else if value := e.Args[i]; value > exact || value < -exact {
 			values = append(values, fmt.Sprintf("%#x", uint64(value)))
@@ -130,7 +137,7 @@ func (p *painter) drawWait(e *placed, record int) {
 func (p *painter) drawNotify(e *placed, record int) {
 	n := event.As[event.Notify](&e.Event)
 	step := func(l *lane, fromAge, toAge int64, text string, pale bool) {
-		p.mark(l, e.before(fromAge), e.before(toAge), label{text, "driver", pale}, record)
+		p.mark(l, e.before(fromAge), e.before(toAge), label{Text: text, Tone: "driver", Pale: pale}, record)
 	}
 	if e.also != nil {
 		step(e.also, n.OriginAge, max(n.ThreadAge, n.QueuedAge), "interrupt", false)
@@ -154,13 +161,15 @@ func labelOf(kind *fields.Kind, e *placed) label {
 	switch e.Kind {
 	case event.KindCall:
 		op := event.As[event.Call](&e.Event).Op
-		return label{op.String(), "call", op == event.OpAwait}
+		return label{Text: op.String(), Tone: "call", Pale: op == event.OpAwait}
 	case event.KindCompletion:
 		c := event.As[event.Completion](&e.Event)
 		if c.Status != event.StatusSuccess {
 			return label{Text: c.Status.String(), Tone: "fault"}
 		}
 		return label{Text: c.Opcode.String() + " completes", Tone: "wire"}
+	case event.KindErrorEntry:
+		return label{Text: fields.ErrorInWords(event.As[event.ErrorEntry](&e.Event)), Tone: "fault", Brief: "fails"}
 	case event.KindTransport:
 		step := event.As[event.Transport](&e.Event).Step
 		if step == event.StepSent || step == event.StepRecovered {
@@ -181,9 +190,9 @@ func labelOf(kind *fields.Kind, e *placed) label {
 		}
 		return label{Text: off.Reason.String(), Tone: "fault"}
 	case event.KindCounter:
-		return label{fmt.Sprintf("%+d in this window", event.As[event.Counter](&e.Event).Delta), "fault", true}
+		return label{Text: fmt.Sprintf("%+d in this window", event.As[event.Counter](&e.Event).Delta), Tone: "fault", Pale: true}
 	case event.KindLost:
-		return label{"events lost", "waiting", true}
+		return label{Text: "events lost", Tone: "waiting", Pale: true}
 	case event.KindAsync:
 		if code := event.As[event.Async](&e.Event).Code; code.Fatal() {
 			return label{Text: code.String(), Tone: "fault"}
@@ -216,7 +225,7 @@ func (p *painter) drawSummary(host *merge.Host, most int) {
 		episodes = append(episodes, qp.Episodes...)
 	}
 	for _, episode := range longest(episodes, most, func(e *model.Episode) model.Span { return e.Span }) {
-		what := label{"waiting to retransmit", "fault", true}
+		what := label{Text: "waiting to retransmit", Tone: "fault", Pale: true}
 		if episode.RNR {
 			what.Text = "RNR back-off"
 		}

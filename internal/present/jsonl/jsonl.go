@@ -50,7 +50,9 @@ func (enc *encoder) appendEvent(line []byte, e *trace.Event) []byte {
 	line = appendString(append(line, enc.origin...), kind.Name)
 	for i, name := range kind.Fields {
 		line = appendKey(line, name)
-		if label := kind.Label(e, i); label != "" {
+		if kind.Unset(e, i) {
+			line = append(line, "null"...)
+		} else if label := kind.Label(e, i); label != "" {
 			line = appendString(line, label)
 		} else {
 			line = strconv.AppendInt(line, e.Args[i], 10)

@@ -41,6 +41,15 @@ func TestEventsOfAllHostsInOrder(t *testing.T) {
 	}
 }
 
+func TestWhatWasNotSetOrReadIsNull(t *testing.T) {
+	got := export(t, tracetest.File(t, tracetest.Meta(1), "0 qp_attr qpn=17 timeout=0\n1 receive_queue qpn=17 motion=moving\n2 receive_queue qpn=17 motion=still"))
+	for _, want := range []string{`"state":null`, `"timeout":0,`, `"min_rnr_timer":null`, `"posted":null`, `"posted":0`} {
+		if strings.Count(got, want) != 1 {
+			t.Errorf("%s should be once in\n%s", want, got)
+		}
+	}
+}
+
 func TestTextStaysText(t *testing.T) {
 	got := export(t, tracetest.File(t, tracetest.Meta(1), `0 thread comm="\"}\n\x1b[2J\u009b\u202e\U000e0041é\\\xff"`))
 	var line struct{ Comm string }

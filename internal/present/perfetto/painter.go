@@ -51,6 +51,12 @@ func (p *painter) draw(e *trace.Event) {
 		p.slice(p.thread(off.TID, "scheduler"), e.Time-off.Duration, e.Time, describe(off.Reason.String(), kind, e))
 	case event.KindMark:
 		p.drawMark(kind, e)
+	case event.KindErrorEntry:
+		entry := event.As[event.ErrorEntry](e)
+		name := fmt.Sprintf("QP %d's %s", entry.QPN, fields.ErrorInWords(entry))
+		p.slice(p.cq(entry.CQ), e.Time-entry.Window, e.Time, describe(name, kind, e))
+	case event.KindStack:
+		p.slice(p.thread(event.As[event.Stack](e).TID, "stacks"), e.Time, e.Time, describe(kind.Name, kind, e))
 	case event.KindCounter:
 		p.drawCounter(e)
 	case event.KindLost:
@@ -150,24 +156,23 @@ func (p *painter) qp(device, qpn int64) *track {
 
 // title is the kind's name, with the label of its first enumerated field.
 func title(kind *fields.Kind, e *trace.Event) string {
-	if e.Kind == event.KindQPAttr && event.As[event.QPAttr](e).Mask&event.AttrState == 0 {
-		return kind.Name
-	}
 	for i := range kind.Fields {
-		if label := kind.Label(e, i); label != "" {
+		if label := kind.Label(e, i); label != "" && !kind.Unset(e, i) {
 			return kind.Name + ": " + label
 		}
 	}
 	return kind.Name
 }
 
-// describe starts a track event that lists the fields of e. Numbers that are 0 are left out.
+// describe starts a track event that lists the telling fields of e.
 func describe(name string, kind *fields.Kind, e *trace.Event) message {
 	m := named(name)
 	for i, field := range kind.Fields {
-		if label := kind.Label(e, i); label != "" {
+		switch label := kind.Label(e, i); {
+		case !kind.Telling(e, i):
+		case label != "":
 			m = m.annotateString(field, label)
-		} else if e.Args[i] != 0 {
+		default:
 			m = m.annotateInt(field, e.Args[i])
 		}
 	}

@@ -31,10 +31,12 @@ func Write(w io.Writer, report *diagnose.Report, limit int64) (omitted int64, er
 	if err != nil {
 		return 0, err
 	}
-	selection := newSelection(report, limit, func(host *merge.Host, e *trace.Event) { painters[host].draw(e) })
+	states := drawTracks(report, painters, limit)
+	selection := newSelection(report, limit, states, func(host *merge.Host, e *trace.Event) { painters[host].draw(e) })
 	err = job.Each(math.MinInt64, math.MaxInt64, func(host *merge.Host, e *trace.Event) error {
-		painters[host].learn(e)
-		selection.offer(host, e)
+		if painters[host].learn(e); !fields.BeginsState(e) {
+			selection.offer(host, e)
+		}
 		// An empty write costs nothing, and tells of an earlier one that failed.
 		_, err := p.out.Write(nil)
 		return err
@@ -42,11 +44,15 @@ func Write(w io.Writer, report *diagnose.Report, limit int64) (omitted int64, er
 	if err != nil {
 		return 0, err
 	}
-	omitted = selection.offered - selection.drawn
+	omitted = selection.offered - selection.drawn + states.omitted
 	verdict := named(report.Verdict).annotateString("warnings", strings.Join(job.Warnings, "\n"))
 	p.slice(overview.track("Verdict"), span.Start, span.End, verdict)
 	if omitted > 0 {
 		note := fmt.Sprintf("%d events are left out: an empty stretch away from a finding was not idle", omitted)
+		p.slice(overview.track("Detail"), span.Start, span.End, named(note))
+	}
+	if states.omittedTracks > 0 {
+		note := fmt.Sprintf("%d tracks of queues and threads are left out", states.omittedTracks)
 		p.slice(overview.track("Detail"), span.Start, span.End, named(note))
 	}
 	return omitted, p.out.Flush()

@@ -187,3 +187,25 @@ func TestLimitKeepsTheFindingsSurroundings(t *testing.T) {
 		}
 	}
 }
+
+func TestStatesAreSlicesDatedByTheirAges(t *testing.T) {
+	client, _ := tracetest.Connect("mlx5")
+	all, omitted := export(t, reportOf(t, tracetest.Files(t, client.Sampled().Does(
+		tracetest.Stands("receive_queue", 1000, 1500, "posted=0"), tracetest.Is("throttled detail=/job", 1000, 1500),
+		"1ms qp_attr timeout=0", "2s error_entry window_ns=100ms request=send status=10 vendor_syndrome=136"))...), DefaultLimit)
+	var got []string
+	for _, d := range all {
+		got = append(got, fmt.Sprintf("%s | %s | %v-%v", d.track, d.name, d.start, d.end))
+	}
+	for _, want := range []string{
+		"host1 / QP 17 on mlx5_0: receives | 0 receives posted | 950ms-1.55s",
+		"host1 / QP 17 on mlx5_0: receives | moving | 1.55s-2s",
+		"host1 / Thread 10 client: activity | throttled by the quota of /job | 950ms-1.55s",
+		"host1 / CQ 1 | QP 17's send fails: remote access error, vendor syndrome 136 (0x88) | 1.9s-2s",
+		"host1 / QP 17 on mlx5_0 | qp_attr | 1ms-1ms",
+	} {
+		if !slices.Contains(got, want) || omitted != 0 {
+			t.Errorf("%d are omitted, and %q should be among\n%q", omitted, want, got)
+		}
+	}
+}

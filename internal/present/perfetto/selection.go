@@ -12,8 +12,8 @@ import (
 // minContext is the fewest events worth showing on one side of an edge.
 const minContext = 50
 
-// selection picks what is drawn of a job with too many events. Half of the limit goes to routine
-// events on both sides of each edge, and half to rare events wherever they are.
+// selection picks what is drawn of a job with too many events. Of what states leave of the limit, half goes
+// to routine events on both sides of each edge, and half to rare events wherever they are.
 type selection struct {
 	draw           func(*merge.Host, *trace.Event)
 	offered, drawn int64
@@ -33,15 +33,17 @@ type hostEvent struct {
 	event trace.Event
 }
 
-func newSelection(report *diagnose.Report, limit int64, draw func(*merge.Host, *trace.Event)) *selection {
-	var total int64
+func newSelection(report *diagnose.Report, limit int64, states stateCounts, draw func(*merge.Host, *trace.Event)) *selection {
+	total := -states.omitted
 	for _, host := range report.Job.Hosts {
 		total += host.Events
 	}
-	s := &selection{draw: draw, everything: limit == 0 || total <= limit, rareLeft: limit / 2}
+	s := &selection{draw: draw, everything: limit == 0 || total <= limit}
 	if s.everything {
 		return s
 	}
+	limit = max(limit-states.drawn, 0)
+	s.rareLeft = limit / 2
 	span := report.Job.Span()
 	s.edges = []int64{span.Start, span.End}
 	for _, finding := range report.ByImportance() {

@@ -17,6 +17,9 @@ import (
 // mostObjects bounds a set. Thousands of threads may share a channel, and a page has thousands of sets.
 const mostObjects = 512
 
+// mostOfProcess bounds the QPs, and the sampled threads, that stand for a whole process. A rank has a QP for every other.
+const mostOfProcess = 4
+
 // Sort is what an Object is.
 type Sort int
 
@@ -30,6 +33,7 @@ const (
 	Connection
 	IRQ
 	Device
+	SharedQueue
 )
 
 // Object is something that events are about, in one trace. Device is set only for a QP.
@@ -42,16 +46,25 @@ type Object struct {
 // Set is the objects that have a part in a finding.
 type Set map[Object]bool
 
-// Of gathers the objects of a finding and of its root cause, at both ends.
+// Of gathers the objects of a finding, of its root cause and of the first few that it waits on, at both ends.
 func Of(job *merge.Job, finding *diagnose.Finding) Set {
 	s := Set{}
-	seen := map[*diagnose.Finding]bool{}
-	for f := finding; f != nil && !seen[f] && len(s) < mostObjects; f = f.CausedBy {
-		seen[f] = true
+	var related []*diagnose.Finding
+	for f := finding; f != nil && !slices.Contains(related, f); f = f.CausedBy {
+		related = append(related, f)
+	}
+	for _, f := range finding.WaitsOn[:min(len(finding.WaitsOn), mostOfProcess)] {
+		if !slices.Contains(related, f) {
+			related = append(related, f)
+		}
+	}
+	for _, f := range related {
 		s.add(f.Host, Thread, f.TID)
-		s.add(f.Host, Process, f.PID)
+		s.addProcess(f.Host, f.PID, f)
+	}
+	for _, f := range related {
 		s.addConnections(job, f)
-		for _, qp := range s.queuesOf(f) {
+		for _, qp := range s.queuesOf(job, f) {
 			if len(s) >= mostObjects/2 {
 				break
 			}
@@ -74,16 +87,33 @@ func (s Set) has(host *merge.Host, sort Sort, id int64) bool {
 	return s[Object{Host: host, Sort: sort, ID: id}]
 }
 
-func spanOn(host *merge.Host, f *diagnose.Finding) model.Span {
+// addProcess takes a process, and the sampled threads that drive its queues.
+func (s Set) addProcess(host *merge.Host, pid int64, f *diagnose.Finding) {
+	process := host.Processes[pid]
+	if s.add(host, Process, pid); process == nil {
+		return
+	}
+	matters := func(a *model.Activity) bool { return a.Doing != event.Unsampled && (a.Drives != 0 || a.TID == pid) }
+	taken := 0
+	for _, thread := range process.Threads {
+		if taken < mostOfProcess && thread.Activities.Chief(SpanOn(host, f), matters) != nil {
+			s.add(host, Thread, thread.TID)
+			taken++
+		}
+	}
+}
+
+// SpanOn is a finding's span on a host's own clock.
+func SpanOn(host *merge.Host, f *diagnose.Finding) model.Span {
 	return model.Span{Start: host.Clock.FromJob(f.Start), End: host.Clock.FromJob(f.End())}
 }
 
-// queuesOf gives the finding's QP, or else all that could have ended its wait.
-func (s Set) queuesOf(f *diagnose.Finding) (qps []*model.QP) {
+// queuesOf gives the finding's QP, or else all that could have ended its wait, or else a few of its process's.
+func (s Set) queuesOf(job *merge.Job, f *diagnose.Finding) (qps []*model.QP) {
 	if f.QP != nil {
 		return []*model.QP{f.QP}
 	}
-	span := spanOn(f.Host, f)
+	span := SpanOn(f.Host, f)
 	for _, w := range f.Host.Waits {
 		if w.TID != f.TID || w.Overlap(span) == 0 {
 			continue
@@ -93,7 +123,41 @@ func (s Set) queuesOf(f *diagnose.Finding) (qps []*model.QP) {
 			qps = append(qps, cq.QPs...)
 		}
 	}
+	if len(qps) == 0 && f.Call == "" {
+		return TellingQPs(job, f)
+	}
 	return slices.DeleteFunc(qps, func(qp *model.QP) bool { return !qp.AliveDuring(span) })
+}
+
+// TellingQPs picks the QPs of a finding's process whose readings say most: those with work outstanding or a message
+// uncollected, then those that lead to a process which it waits on, then those that have been used.
+func TellingQPs(job *merge.Job, f *diagnose.Finding) []*model.QP {
+	span := SpanOn(f.Host, f)
+	var tiers [4][]*model.QP
+	for _, qp := range f.Host.QPs {
+		if qp.PID != f.PID || len(qp.Sends) == 0 || !qp.AliveDuring(span) {
+			continue
+		}
+		lies := func(q *model.Entries) bool { return model.HoldsEntries(q) && q.QPN == qp.QPN }
+		peer, traced := job.Peer(qp)
+		awaited := func(other *diagnose.Finding) bool { return other.Host == peer.Host && other.PID == peer.QP.PID }
+		tier := 3
+		switch {
+		case qp.Datagram():
+		case qp.Sends.Chief(span, model.HasWork) != nil, qp.Recv != nil && qp.Recv.Entries.Chief(span, lies) != nil:
+			tier = 0
+		case traced && slices.ContainsFunc(f.WaitsOn[:min(len(f.WaitsOn), mostOfProcess)], awaited):
+			tier = 1
+		case len(qp.Sends) > 1 || qp.Sends[0].Is.Used != 0:
+			tier = 2
+		}
+		tiers[tier] = append(tiers[tier], qp)
+	}
+	qps := slices.Concat(tiers[:3]...)
+	if len(qps) == 0 {
+		qps = tiers[3]
+	}
+	return qps[:min(len(qps), mostOfProcess)]
 }
 
 func (s Set) addCQ(host *merge.Host, cq *model.CQ) {
@@ -106,10 +170,11 @@ func (s Set) addCQ(host *merge.Host, cq *model.CQ) {
 
 // addQP takes a QP, its CQs, and the threads that used them during the finding.
 func (s Set) addQP(end merge.End, f *diagnose.Finding) {
-	host, qp, span := end.Host, end.QP, spanOn(end.Host, f)
+	host, qp, span := end.Host, end.QP, SpanOn(end.Host, f)
 	s[Object{host, QP, qp.Device, qp.QPN}] = true
 	s.add(host, Device, qp.Device)
-	s.add(host, Process, qp.PID)
+	s.add(host, SharedQueue, qp.SharedQueue)
+	s.addProcess(host, qp.PID, f)
 	s.addCQ(host, qp.Send)
 	s.addCQ(host, qp.Recv)
 	users := slices.Sorted(maps.Keys(qp.Posters))
@@ -172,5 +237,5 @@ func (s Set) Concerns(host *merge.Host, kind *fields.Kind, e *trace.Event) bool 
 		}
 	}
 	return s.has(host, Thread, value("tid")) || s.has(host, CQ, value("cq")) || s.has(host, Channel, value("channel")) ||
-		s[Object{host, QP, value("device"), value("qpn")}] && e.Kind != event.KindCompletion
+		s[Object{host, QP, value("device"), value("qpn")}] && e.Kind != event.KindCompletion && e.Kind != event.KindErrorEntry
 }

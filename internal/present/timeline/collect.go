@@ -179,6 +179,8 @@ func troubling(e *trace.Event) bool {
 	case event.KindCompletion:
 		status := event.As[event.Completion](e).Status
 		return status != event.StatusSuccess && status != event.StatusFlushed
+	case event.KindErrorEntry:
+		return event.As[event.ErrorEntry](e).Status != event.StatusFlushed
 	case event.KindAsync:
 		return event.As[event.Async](e).Code.Fatal()
 	}

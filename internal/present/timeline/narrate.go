@@ -52,14 +52,14 @@ func (n *narrator) learn(e *trace.Event) {
 	}
 }
 
-// silent events are the recorder's bookkeeping. Losses are told from the summary instead.
+// silent events are the recorder's bookkeeping. Losses and states are told from the summary instead.
 func silent(e *trace.Event) bool {
 	switch e.Kind {
 	case event.KindProcess, event.KindThread, event.KindStack, event.KindSample, event.KindHistogram, event.KindFacts,
 		event.KindLost, event.KindConnection, event.KindCMAddress, event.KindPoster:
 		return true
 	}
-	return false
+	return fields.BeginsState(e)
 }
 
 // tell gives an event's lines: one for each instant that it records.
@@ -84,6 +84,8 @@ func (n *narrator) tell(e *trace.Event) []line {
 		n.tellCQState(event.As[event.CQState](e))
 	case event.KindCompletion:
 		n.tellCompletion(event.As[event.Completion](e))
+	case event.KindErrorEntry:
+		n.tellErrorEntry(event.As[event.ErrorEntry](e))
 	case event.KindTransport:
 		n.tellTransport(event.As[event.Transport](e))
 	case event.KindMark:
@@ -249,12 +251,10 @@ func (n *narrator) tellOther(e *trace.Event) {
 	}
 	words := []string{cmp.Or(plainKinds[e.Kind], kind.Name)}
 	for i, field := range kind.Fields {
-		label := kind.Label(e, i)
-		unset := e.Kind == event.KindQPAttr && value("mask")&event.AttrState == 0
-		switch {
-		case label != "" && !unset:
+		switch label := kind.Label(e, i); {
+		case said[field] || !kind.Telling(e, i):
+		case label != "":
 			words = append(words, label)
-		case said[field] || e.Args[i] == 0:
 		case strings.HasSuffix(field, "_ns"):
 			words = append(words, strings.TrimSuffix(field, "_ns")+"="+took(e.Args[i]))
 		default:

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/rdmatrace/rdmatrace/internal/base/units"
+	"github.com/rdmatrace/rdmatrace/internal/present/fields"
 	"github.com/rdmatrace/rdmatrace/internal/schema/event"
 )
 
@@ -41,6 +42,10 @@ func (n *narrator) tellCompletion(e *event.Completion) {
 		return
 	}
 	n.say(0, cq(e.CQ), "QP %d completes: %v", e.QPN, e.Opcode)
+}
+
+func (n *narrator) tellErrorEntry(e *event.ErrorEntry) {
+	n.say(0, cq(e.CQ), "QP %d's %s, within the last %s", e.QPN, fields.ErrorInWords(e), took(e.Window))
 }
 
 func (n *narrator) tellMark(e *event.Mark) {

@@ -52,12 +52,14 @@ func Write(w io.Writer, r *diagnose.Report, f *diagnose.Finding, options Options
 	lines := arrange(found, f, options.Context)
 	p := &printer{out: bufio.NewWriter(w), colour: options.Colour, finding: f}
 	p.heading(r)
-	p.nameHosts(r.Job, lines)
+	shown, omitted := chooseTracks(r.Job, f, found.scope, options)
+	p.nameHosts(r.Job, hostsOf(lines, shown))
 	if slices.ContainsFunc(r.Job.Hosts, func(host *merge.Host) bool { return host.KeptStallsOnly() }) {
 		p.paragraph(plain, "", "The recorder kept events only around stalls, so routine ones may be missing, in a gap too.")
 	}
 	p.table(lines)
 	p.footing(lines, found.unrelated)
+	p.tracks(shown, omitted)
 	return p.out.Flush()
 }
 
@@ -115,22 +117,22 @@ func length(f *diagnose.Finding) string {
 }
 
 // nameHosts gives each machine a label that fits its column, and says how well its clock is known.
-func (p *printer) nameHosts(job *merge.Job, lines []line) {
+func (p *printer) nameHosts(job *merge.Job, hosts []*merge.Host) {
 	p.labels = map[string]string{}
 	if !job.SeveralMachines() {
 		return
 	}
-	for _, l := range lines {
-		if l.host == nil || p.labels[l.host.Name] != "" {
+	for _, host := range hosts {
+		if host == nil || p.labels[host.Name] != "" {
 			continue
 		}
-		p.hosts = append(p.hosts, l.host)
-		label := text.Safe(l.host.Name)
+		p.hosts = append(p.hosts, host)
+		label := text.Safe(host.Name)
 		if utf8.RuneCountInString(label) > widestHost {
 			label = fmt.Sprintf("[%d]", len(p.hosts))
-			p.paragraph(plain, "", label+" is "+l.host.Name+".")
+			p.paragraph(plain, "", label+" is "+host.Name+".")
 		}
-		p.labels[l.host.Name] = label
+		p.labels[host.Name] = label
 	}
 	ours := p.finding.Host
 	for _, host := range p.hosts {
@@ -149,7 +151,7 @@ func (p *printer) table(lines []line) {
 	const timeTitle, hostTitle, actorTitle = "Time (ms)", "Host", "Who"
 	timeWidth, hostWidth, actorWidth := len(timeTitle), len(hostTitle), len(actorTitle)
 	for _, l := range lines {
-		timeWidth = max(timeWidth, len(p.stamp(l)))
+		timeWidth = max(timeWidth, len(p.stamp(l.time)))
 		actorWidth = max(actorWidth, utf8.RuneCountInString(fit(l.actor)))
 	}
 	for _, label := range p.labels {
@@ -175,13 +177,13 @@ func (p *printer) table(lines []line) {
 				mark = "~"
 			}
 			style := map[role]string{edge: bold, trouble: red}[l.role]
-			p.paragraph(style, lead(p.stamp(l), mark, p.labels[l.host.Name], fit(l.actor)), l.words)
+			p.paragraph(style, lead(p.stamp(l.time), mark, p.labels[l.host.Name], fit(l.actor)), l.words)
 		}
 	}
 }
 
-func (p *printer) stamp(l line) string {
-	return fmt.Sprintf("%+.3f", float64(l.time-p.finding.Start)/1e6)
+func (p *printer) stamp(time int64) string {
+	return fmt.Sprintf("%+.3f", float64(time-p.finding.Start)/1e6)
 }
 
 // fit makes an actor's name safe, and shortens it in the middle: its number is at the end.

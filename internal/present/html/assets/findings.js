@@ -59,7 +59,7 @@ function tellStory(f) {
     labelled('p.aside', 'Ruled out:', f.ruledOut && `${f.ruledOut}.`),
     labelled('p.aside', 'Not excluded:', f.notExcluded && `${f.notExcluded}.`),
     labelled('p.fix', 'Fix', f.advice),
-    f.stack.length > 0 && element('details', element('summary', 'Stack of the waiting thread'),
+    f.stack.length > 0 && element('details', element('summary', 'Stack of the thread'),
       element('ol.stack', ...f.stack.map(frame => element('li', frame))))));
 }
 

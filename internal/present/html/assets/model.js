@@ -5,7 +5,8 @@
 /** @typedef {[start: number, end: number, count: number]} Block Events that were summarised. */
 /** @typedef {[fromLane: number, from: number, toLane: number, to: number, style: number]} Arrow */
 /** @typedef {{machine: number, section: string, name: string, marks: Mark[], blocks: Block[]}} Lane */
-/** @typedef {{text: string, tone: string, pale?: boolean}} Label */
+/** @typedef {'depth' | 'moving' | 'unknown' | 'doing' | 'omitted'} Look How a state that readings found is drawn. */
+/** @typedef {{text: string, tone: string, pale?: boolean, look?: Look, brief?: string, depth?: number}} Label */
 /** @typedef {{title: string, rows: {label: string, value: string}[]}} FactSection */
 /** @typedef {{name: string, clock: string, facts: FactSection[] | null}} Machine */
 /** @typedef {{stage: string, driver: string, percentiles: number[], bins?: number[]}} Distribution */
@@ -34,6 +35,7 @@
  * @property {number} duration
  * @property {string} length The duration in words.
  * @property {number[]} lanes Those that have a part in it.
+ * @property {number} own The first lane of its own thread or QP, or -1.
  * @property {string} summary
  * @property {string[]} evidence
  * @property {string} ruledOut
@@ -51,9 +53,10 @@
  * @property {Lane[]} lanes
  * @property {Label[]} labels
  * @property {{name: string, fields: string[]}[]} kinds
- * @property {[kind: number, ...values: (number | string)[]][]} records
+ * @property {[kind: number, ...values: (number | string | null)[]][]} records A value that was not set is null.
  * @property {Arrow[]} arrows
  * @property {number} summarised
+ * @property {number} omittedTracks
  * @property {Finding[]} findings The worst first.
  * @property {number} allFindings
  * @property {{of: string, interval: number, points: LatencyPoint[]}} overTime

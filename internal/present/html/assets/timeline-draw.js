@@ -114,7 +114,13 @@ function drawRowName(row, top) {
 /** @type {(row: Row, top: number) => void} */
 function drawShapes(row, top) {
   row.shapes = shapesOf(row);
-  for (const {left, right, label, summarised} of row.shapes) {
+  const peak = row.shapes.reduce((most, {label}) => Math.max(most, label.depth ?? 0), 1);
+  for (const shape of row.shapes) {
+    const {left, right, label, summarised} = shape;
+    if (label.look) {
+      drawState(shape, top + 3, row.height - 5, peak);
+      continue;
+    }
     const inset = summarised ? 7 : row.lane ? 3 : 4;
     const narrow = right - left < 4;
     const alpha = summarised ? 0.45 : label.pale && !narrow ? 0.28 : 1;
@@ -131,9 +137,41 @@ function drawShapes(row, top) {
     const fitted = hidden || captionInside(shape, shape === chosen ? [] : marks, i, middle);
     // Words beside a clump of marks would seem to be about all of them.
     const alone = shape.right >= busyUntil && (shape.right - (marks[i - 1]?.left ?? 0) > 8 || shape.label.tone === 'fault');
-    if (!fitted && alone) captionBeside(shape, row, marks[i + 1]?.left ?? layout.width, middle);
+    if (!fitted && alone && !shape.label.look) captionBeside(shape, row, marks[i + 1]?.left ?? layout.width, middle);
     busyUntil = Math.max(busyUntil, shape.right);
   });
+}
+
+/**
+ * Draws a state that readings found. Only a depth stands on the lane's floor, so that nothing else reads as 0.
+ * @type {(shape: Shape, top: number, height: number, peak: number) => void} peak is the greatest depth in view.
+ */
+function drawState({left, right, label}, top, height, peak) {
+  const width = right - left;
+  const pitch = 5;
+  if (label.look === 'depth') {
+    const filled = label.depth ? Math.max(height * label.depth / peak, 3) : 0;
+    fillBox(left, top + height - filled, width - 0.5, filled, label.tone, 0.35);
+    fillBox(left, top + height - 1, width - 0.5, 1.5, label.tone);
+  } else if (label.look === 'doing') {
+    fillBox(left, top, width - 0.5, height, label.tone, 0.35);
+  } else if (label.look === 'omitted') {
+    fillBox(left, top + 4.5, width, height - 9, label.tone, 0.45);
+  } else {
+    pen.save();
+    pen.beginPath();
+    pen.rect(left, top, width, height);
+    pen.clip();
+    pen.beginPath();
+    for (let x = left - height, i = 0; x < right + pitch; x += pitch, i++) {
+      if (label.look === 'unknown') pen.moveTo(x - height, top + height);
+      pen.lineTo(x, label.look === 'unknown' ? top : top + height / 2 + (i % 2 ? 3 : -3));
+    }
+    pen.strokeStyle = colour(label.tone);
+    pen.globalAlpha = 0.6;
+    pen.stroke();
+    pen.restore();
+  }
 }
 
 /**
@@ -141,16 +179,22 @@ function drawShapes(row, top) {
  * @type {(shape: Shape, marks: Shape[], index: number, y: number) => boolean}
  */
 function captionInside(shape, marks, index, y) {
-  if (shape.right - shape.left < 36) return false;
+  const {text, brief, look, pale} = shape.label;
+  if (shape.right - shape.left < (look ? 14 : 36)) return false;
   let [left, room, free] = [0, 0, Math.max(shape.left, layout.gutter)];
   for (let i = index + 1; free < shape.right; i++) {
     const next = Math.min(marks[i]?.left ?? Infinity, shape.right, layout.width);
     if (next - free > room) [left, room] = [free, next - free];
     free = Math.max(free, marks[i]?.right ?? Infinity);
   }
-  const words = [`${shape.label.text} · ${formatDuration(shape.length)}`, shape.label.text].find(w => pen.measureText(w).width < room - 8);
-  if (words) write(words, left + (room - pen.measureText(words).width) / 2, y, shape.label.pale ? 'text' : 'on-bar');
-  return Boolean(words);
+  const words = [`${text} · ${formatDuration(shape.length)}`, text, brief].find(w => w && pen.measureText(w).width < room - 8);
+  if (!words) return false;
+  const {width} = pen.measureText(words);
+  const x = left + (room - width) / 2;
+  const patterned = look && look !== 'depth' && look !== 'doing';
+  if (patterned) fillBox(x - 4, y - 7, width + 8, 13, 'card');
+  write(words, x, y, patterned ? 'faint' : pale || look ? 'text' : 'on-bar');
+  return true;
 }
 
 /** @type {(shape: Shape, row: Row, limit: number, y: number) => void} */

@@ -43,6 +43,7 @@ function fieldsOf(record) {
   const [kind, ...values] = model.records[record];
   const {name, fields} = model.kinds[kind];
   return [['event', name], ...values.flatMap((value, i) => {
+    if (value === null) return [];
     if (!fields[i].endsWith('_ns') || typeof value !== 'number') return [[fields[i], String(value)]];
     // An age of 0 means that the step was not seen.
     return value === 0 ? [] : [[fields[i].slice(0, -3), formatDuration(value)]];
@@ -159,13 +160,21 @@ function startTimeline() {
     'Arrows appear as you zoom in: from interrupt to handler, wake-up and return, and in green between QPs.',
     model.machines.length > 1 && 'A dashed one is shorter than the error of the clocks, so its slope means nothing.',
     model.summarised > 0 && `Thin grey bars stand for ${formatCount(model.summarised, 'event')} away from the worst findings.`,
+    model.labels.some(label => label.look) && 'A depth is known only while its queue stands still: a zigzag is a queue that moves, and hatching is not known.',
+    model.omittedTracks > 0 && `${formatCount(model.omittedTracks, 'more lane')} of depths and activities did not fit.`,
   ].filter(Boolean).join(' ');
   view.onRange.push(requestTimeline);
+  /** @type {Finding | undefined} */
+  let shown;
   view.onChoice.push(() => {
     byId('selected').textContent = view.finding ? `${describeFinding(view.finding)} · ${view.finding.where}` : '';
     const scrolled = byId('lanes').scrollTop;
     layOutRows();
     resizeTimeline();
-    byId('lanes').scrollTop = scrolled;
+    const own = view.finding !== shown && layout.rowOfLane.get(view.finding?.own ?? -1);
+    const heading = own && layout.rows.find(row => row.machine === own.machine);
+    // A new finding opens at its own host, or at its own lane if that would not show.
+    byId('lanes').scrollTop = own && heading ? Math.max(heading.top, own.top - layout.height / 2) : scrolled;
+    shown = view.finding;
   });
 }

@@ -68,14 +68,17 @@ function layOutRows() {
 
 /**
  * Gives a finding's lanes, without the counters that stepped only at other times.
+ * Where it has depths, they say more than lanes of events that are empty near it.
  * @param {Finding} finding
  */
-function lanesAround({lanes, start, duration}) {
+function lanesAround({lanes, own, start, duration}) {
   const reach = Math.max(duration, 1e9) / 4;
   const near = (/** @type {number} */ from, /** @type {number} */ to) => from <= start + duration + reach && to >= start - reach;
+  const hasDepths = lanes.some(index => model.lanes[index].section === 'Queue depths');
   return lanes.filter(index => {
     const {section, marks, blocks} = model.lanes[index];
-    return section !== 'Counters' || marks.some(([from, length]) => near(from, from + length)) || blocks.some(([from, to]) => near(from, to));
+    const staysEmpty = index === own || section !== 'Counters' && !hasDepths;
+    return staysEmpty || marks.some(([from, length]) => near(from, from + length)) || blocks.some(([from, to]) => near(from, to));
   });
 }
 
