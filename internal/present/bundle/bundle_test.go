@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 
@@ -23,7 +24,7 @@ import (
 // planted holds the values that the fixtures below give away, and that redaction must not.
 var planted = []string{
 	"walrus", "narwhal", "acme", "10.77.3.", "2a01:4f8", "268a:703", "248a:0703", "248a074bf094", "alicia", "bobby",
-	"secretsim", "hunter22", "projx", "solver.c", "pump-7", "minerd", "boot-of-",
+	"secretsim", "hunter22", "projx", "solver.c", "pump-7", "minerd", "boot-of-", "tenant", "job_88", "grinder",
 }
 
 const clientFixture = `
@@ -56,7 +57,22 @@ const serverFixture = `
 	10ms   transport qpn=18 step=rnr-nak-sent psn=5 backoff_ns=655.36ms count=1
 	0.5s   counter   port=1 delta=2 previous_age_ns=500ms name=send_rnr_err
 	1s     counter   port=1 delta=1 previous_age_ns=500ms name=send_rnr_err
-	1s     sample    port=1`
+	1s     sample    port=1
+	1s     cq        cq=1 pid=409 size=63
+	1s     qp        qpn=19 pid=409 type=RC send_cq=1 recv_cq=1
+	1s     qp_attr   qpn=19 state=RTS port=1 gid_index=1 dest_qpn=40 dest_gid=::ffff:10.77.3.9
+	1s     send_queue       qpn=19 motion=moving
+	1s     receive_queue    qpn=19 motion=still posted=4 capacity=32
+	1s     completion_queue cq=1 motion=moving
+	1.2s   send_queue       qpn=19 motion=still work=done capacity=16 used=1 since_age_ns=5ms before_age_ns=105ms
+	1.2s   completion_queue cq=1 qpn=19 motion=still unpolled=1 receives=1 since_age_ns=5ms before_age_ns=105ms
+	1.2s   activity  tid=409 pid=409 doing=throttled drives=1 since_age_ns=5ms before_age_ns=105ms detail="/lab (tenant),job_88"
+	1.3s   stack     tid=409 sampled=1 frames='[{"function":"step","file":"/home/alicia/solver.c","object":"/srv/projx/bin/secretsim"}]'
+	1.4s   activity  tid=410 pid=409 doing=displaced holder_tid=9 detail=grinder
+	1.4s   activity  tid=411 pid=409 doing=asleep detail=nanosleep
+	2s     activity  tid=409 pid=409 doing=unsampled since_age_ns=5ms before_age_ns=105ms
+	2s     completion_queue cq=1 motion=moving since_age_ns=5ms before_age_ns=105ms
+	3s     error_entry cq=1 qpn=19 window_ns=100ms request=send status=10 vendor_syndrome=136`
 
 func check(t *testing.T, err error) {
 	t.Helper()
@@ -76,7 +92,8 @@ func plantedReport(t *testing.T) *diagnose.Report {
 	var paths []string
 	for i, name := range []string{"walrus", "narwhal"} {
 		meta := tracetest.Meta(i + 1)
-		meta.Command = []string{"rdmatrace", "record", "--user", "bobby", "--", "/home/alicia/projx/secretsim", "two words"}
+		meta.QueuePeriod, meta.ThreadPeriod = int64(100*time.Millisecond), int64(100*time.Millisecond)
+		meta.Command = []string{"rdmatrace", "record", "--user", "bobby", "--", "/home/alicia/projx/secretsim", "two words", "nanosleep"}
 		meta.Host.Name, meta.Host.BootID = name+".acme.example", "boot-of-"+name
 		meta.Host.Modules = []facts.Module{{Name: "rdma_rxe", Parameters: map[string]string{"firmware_path": "/srv/projx/fw"}}}
 		device := &meta.Host.Devices[0]
@@ -119,8 +136,10 @@ func TestContents(t *testing.T) {
 	for name, parts := range map[string][]string{
 		"summary.txt": {"Cause: rnr-retry (confirmed)", "1 wait for a completion event", "Evidence", "Suggested fix",
 			"narwhal.acme.example rxe0 QP 18: RC", "rxe0 port 1: send_rnr_err +3", "sysinfo-snapshot.py", "20.39.1002",
+			"send depth 16, receive depth 32, CQ depth 63", "no sends outstanding; 4 receives posted; 1 completion in the CQ",
 			"rdmatrace record --user bobby -- /home/alicia/projx/secretsim 'two words'"},
-		"facts.txt":                            {"248a:0703:004b:f094", "timeout 19 (2147.48 ms)", "min_rnr_timer 0 (655", "peer on narwhal", "rxe0: peer"},
+		"facts.txt": {"248a:0703:004b:f094", "timeout 19 (2147.48 ms)", "min_rnr_timer 0 (655", "peer on narwhal", "rxe0: peer",
+			"send depth 16, receive depth 32, CQ depth 63", "Queues at each stall", "(scheduler)", "rxe0 QP 19: no sends outstanding; 4 receives posted; 1 completion in the CQ"},
 		"report.txt":                           {"receiver not ready"},
 		"report.html":                          {"<!DOCTYPE html>", "rnr-retry"},
 		"report.json":                          {`"rnr-retry"`},
@@ -130,7 +149,7 @@ func TestContents(t *testing.T) {
 	} {
 		content := files[name]
 		for _, part := range parts {
-			if !strings.Contains(content, part) {
+			if !strings.Contains(strings.Join(strings.Fields(content), " "), part) {
 				t.Errorf("%s lacks %q:\n%.3000s", name, part, content)
 			}
 		}
@@ -149,7 +168,8 @@ func TestContents(t *testing.T) {
 func TestBundleGivesTheSameDiagnosis(t *testing.T) {
 	report := plantedReport(t)
 	want := outline(report)
-	if !strings.HasPrefix(want[0], "rnr-retry confirmed") || !strings.Contains(want[0], "true") {
+	if !strings.HasPrefix(want[0], "rnr-retry confirmed") || !strings.Contains(want[0], "true") ||
+		!strings.HasPrefix(want[1], "scheduler confirmed") || !strings.HasPrefix(want[2], "completion-error confirmed") {
 		t.Fatalf("the fixture is diagnosed as %q", want)
 	}
 	for _, redact := range []bool{false, true} {
@@ -177,7 +197,7 @@ func TestRedactionLeavesNothingPlanted(t *testing.T) {
 			t.Errorf("%q is left in %q", value, redacted[max(at-60, 0):min(at+60, len(redacted))])
 		}
 	}
-	for _, kept := range []string{"libibverbs.so.1", "20.39.1002", "mlx5_0"} {
+	for _, kept := range []string{"libibverbs.so.1", "20.39.1002", "mlx5_0", "asleep in nanosleep"} {
 		if !strings.Contains(redacted, kept) {
 			t.Errorf("%q is gone", kept)
 		}

@@ -25,10 +25,15 @@ func writeFacts(w io.Writer, report *diagnose.Report) error {
 		peer, _ := report.Job.Peer(finding.QP)
 		involved[finding.QP], involved[peer.QP] = true, true
 	}
+	stalls := queuesAtStalls(report, involved)
 	out := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	for i, host := range report.Job.Hosts {
 		fmt.Fprintf(out, "==== %s (%s)\n\n", text.Safe(host.Name), traceName(i, host.Meta.Host.Name))
-		for _, section := range append(host.Meta.Host.Sections(host.Closing), qpSection(report.Job, host, involved)) {
+		sections := append(host.Meta.Host.Sections(host.Closing), qpSection(report.Job, host, involved))
+		if len(stalls[host]) > 0 {
+			sections = append(sections, facts.Section{Title: "Queues at each stall", Rows: stalls[host]})
+		}
+		for _, section := range sections {
 			fmt.Fprintln(out, text.Safe(section.Title))
 			for _, row := range section.Rows {
 				if row.Label == "" {
@@ -94,5 +99,8 @@ func describeQP(job *merge.Job, qp *model.QP) string {
 	if qp.SRQ != 0 {
 		parts = append(parts, "shared receive queue")
 	}
-	return strings.Join(parts, ", ")
+	if qp.DEVX != 0 {
+		parts = append(parts, "made by DEVX")
+	}
+	return strings.Join(append(parts, depthsOf(qp)...), ", ")
 }

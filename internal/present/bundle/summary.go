@@ -60,7 +60,7 @@ func writeSummary(w io.Writer, report *diagnose.Report) error {
 	s.section("Systems", byHost(hosts, describeSystem)...)
 	s.section("Also send", collectorsFor(job)...)
 	s.section("Attached", "report.html opens offline, and has the timeline. facts.txt has each host's adapters, "+
-		"counters, QP attributes and kernel messages. perfetto.pftrace opens in Perfetto. "+
+		"counters, kernel messages, QP attributes and depths, and the queues at each stall. perfetto.pftrace opens in Perfetto. "+
 		"'rdmatrace report' reads this bundle as it is.")
 	if hosts[0].Meta.Redacted {
 		s.section("Redacted", "Host names, addresses, GIDs, GUIDs, user names, paths and command lines are replaced.")
@@ -126,12 +126,13 @@ func story(f *diagnose.Finding) []string {
 	return lines
 }
 
-func bothEnds(job *merge.Job, f *diagnose.Finding) []string {
-	var lines []string
-	peer, _ := job.Peer(f.QP)
-	for _, end := range []merge.End{{Host: f.Host, QP: f.QP}, peer} {
-		if end.QP != nil {
-			lines = append(lines, fmt.Sprintf("%s %s QP %d: %s", end.Host.Name, end.QP.DeviceName, end.QP.QPN, describeQP(job, end.QP)))
+// bothEnds adds the state of the queues only where the evidence does not have it already.
+func bothEnds(job *merge.Job, f *diagnose.Finding) (lines []string) {
+	told := toldStates(f)
+	for _, end := range endsOf(job, f) {
+		lines = append(lines, fmt.Sprintf("%s %s QP %d: %s", end.Host.Name, end.QP.DeviceName, end.QP.QPN, describeQP(job, end.QP)))
+		if state, read := stateAt(end, f); read && !told[state.QP] {
+			lines[len(lines)-1] += fmt.Sprintf(". During the stall: %v.", state)
 		}
 	}
 	return lines

@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/rdmatrace/rdmatrace/internal/schema/event"
 )
 
 // The categories of pseudonym. Each is numbered from 1, in order of appearance.
@@ -76,6 +78,28 @@ func (r *Redactor) program(name string) string {
 		return name
 	}
 	return r.name(aProgram, name)
+}
+
+// systemCall matches the recorder's words for where a thread sleeps.
+var systemCall = regexp.MustCompile(`^([a-z_][a-z0-9_]*|system call \d+|a page fault)$`)
+
+// activity redacts the text of a thread's state. A cgroup goes whole, since its name may hold any character.
+func (r *Redactor) activity(doing event.Doing, text string) string {
+	switch {
+	case doing == event.Displaced:
+		return r.program(text)
+	case doing == event.Throttled:
+		return r.cgroup(text)
+	case doing == event.Asleep && systemCall.MatchString(text):
+		return text
+	}
+	return r.text(text)
+}
+
+func (r *Redactor) cgroup(name string) string {
+	pseudonym := r.pseudonym(aPath, name)
+	r.learnWord(name, pseudonym)
+	return pseudonym
 }
 
 // commandLine keeps only that there were arguments. It learns the distinctive ones, such as a

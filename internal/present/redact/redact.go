@@ -135,6 +135,8 @@ func (r *Redactor) eventText(e *trace.Event) string {
 		return r.commandLine(strings.FieldsFunc(e.Text, func(c rune) bool { return c <= ' ' }))
 	case event.KindStack:
 		return r.stack(e.Text)
+	case event.KindActivity:
+		return r.activity(event.As[event.Activity](e).Doing, e.Text)
 	case event.KindFacts:
 		return r.document(e.Text)
 	}
