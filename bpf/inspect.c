@@ -6,7 +6,7 @@
 enum thread_status { THREAD_UNREMARKABLE, THREAD_GONE, THREAD_NEWLY_ASLEEP, THREAD_NEARLY_DUE, THREAD_OVERDUE };
 EXPORT_TYPE(enum, thread_status);
 
-enum { RESTRACK_CQ = 1, FILE_TYPE = 0170000, CHARACTER_DEVICE = 0020000 };
+enum { FILE_TYPE = 0170000, CHARACTER_DEVICE = 0020000 };
 
 u8 peeked[4096];
 
@@ -63,7 +63,7 @@ int adopt_threads(struct bpf_iter__task *context)
 	return 0;
 }
 
-// adopt_object(uobject) takes in a CQ or a QP. Each is known by pointing back at its uobject.
+// adopt_object(uobject, pid) takes in a CQ, a QP or DEVX memory. The first two are known by pointing back at their uobject.
 SEC("raw_tp")
 int adopt_object(u64 *args)
 {
@@ -71,8 +71,8 @@ int adopt_object(u64 *args)
 
 	if (PEEK(u64, object + layout.qp_uobject) == uobject)
 		admit_qp(object, true);
-	else if (PEEK(u32, object + layout.cq_res_type) == RESTRACK_CQ)
-		admit_cq(uobject);
+	else
+		admit_other(uobject, args[1]);
 	return 0;
 }
 

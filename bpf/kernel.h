@@ -56,6 +56,7 @@ struct task_struct {
 	struct callback_head sched_throttle_work;
 	bool throttled;
 	unsigned int policy;
+	struct mm_struct *mm;
 	int exit_code;
 	unsigned long jobctl;
 	int pid;

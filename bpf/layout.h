@@ -21,7 +21,9 @@ struct layout {
 	u32 rxe_qp_ibqp, rxe_qp_rnr_expiry, rxe_cq_notify, rxe_cq_queue, rxe_queue_buf;
 	u32 rxe_pkt_hdr, rxe_pkt_psn, rxe_pkt_opcode, rxe_pkt_qp;
 	u32 rvt_cq_notify, rvt_cq_queue, rvt_cq_work;
-	u32 mlx5_cq_core;
+	// mlx5_cq_memory is where to begin the search for a CQ's ib_umem. It is 0 on a host without mlx5.
+	u32 mlx5_cq_core, mlx5_cq_memory;
+	u32 umem_device, umem_owner, umem_length, umem_address;
 	u32 cm_id_device, cm_id_source, cm_id_destination, cm_id_task, cm_id_backlog;
 	u32 cm_event_code, cm_event_status, cm_parameters_qpn;
 	u32 mad_send_data, mad_send_agent, mad_send_timeout, mad_agent_device;

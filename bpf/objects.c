@@ -79,6 +79,7 @@ __noinline int admit_cq(u64 uobject)
 	record.handle = PEEK(u64, uobject + layout.uobject_handle);
 	record.device = device_index(PEEK(u64, ib_cq + layout.cq_device));
 	record.size = PEEK(u32, ib_cq + layout.cq_cqe);
+	record.cqn = PEEK(u32, ib_cq + layout.mlx5_cq_core);
 	if (!insert_cq(uobject, &fresh))
 		return false;
 	if (EMIT_OBJECT(record, record.pid))

@@ -8,6 +8,7 @@
 #include "waits.c"
 #include "scheduler.c"
 #include "news.c"
+#include "remains.c"
 #include "devx.c"
 #include "verbs.c"
 #include "cm.c"

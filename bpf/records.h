@@ -19,6 +19,10 @@ enum record_type {
 	RECORD_CQ_DESTROY,
 	RECORD_QP_DESTROY,
 	RECORD_RESIZE,
+	RECORD_REMAINS,
+	RECORD_DEVX_MADE,
+	RECORD_DEVX_MODIFIED,
+	RECORD_DEVX_DESTROYED,
 	RECORD_WAIT,
 	RECORD_WAITING,
 	RECORD_NOTIFY,
@@ -78,7 +82,8 @@ struct thread_record {
 struct cq_record {
 	struct header header;
 	u64 cq, ib_cq, channel, handle;
-	u32 device, pid, size, pad;
+	// cqn means something only on mlx5.
+	u32 device, pid, size, cqn;
 };
 
 struct qp_record {
@@ -99,6 +104,34 @@ struct destroy_record {
 	u64 cq, handle;
 	u32 device, qpn, pid, completion_events_read, async_events_read, pad;
 };
+
+// The end of an mlx5 CQE. It stands for a run of flushes of one queue, of which it is the oldest.
+struct remnant {
+	u8 control[20];
+	u32 run;
+};
+
+// The remnants are newest first, and the record ends after count of them.
+enum { MOST_REMNANTS = 128 };
+struct remains_record {
+	struct header header;
+	u64 cq;
+	u32 count, pad;
+	struct remnant remnants[MOST_REMNANTS];
+};
+
+// opcode is that of the command which makes such an object. adapter is the mlx5_core_dev.
+// data is the start of a firmware command, or for memory the start of its ib_umem.
+struct devx_record {
+	struct header header;
+	u64 uobject, adapter;
+	u32 device, pid, number;
+	u16 opcode, uid;
+	u8 data[272];
+};
+
+// How struct cq's devx_ring packs a ring's shape below its address.
+enum devx_ring { DEVX_RING_LOG_SIZE = 31, DEVX_RING_WIDE = 32 };
 
 // Times in the records below are absolute, and 0 where the step was not seen.
 struct wait_record {
@@ -209,6 +242,9 @@ EXPORT_TYPE(struct, cq_record);
 EXPORT_TYPE(struct, qp_record);
 EXPORT_TYPE(struct, modify_record);
 EXPORT_TYPE(struct, destroy_record);
+EXPORT_TYPE(struct, remains_record);
+EXPORT_TYPE(struct, devx_record);
+EXPORT_TYPE(enum, devx_ring);
 EXPORT_TYPE(struct, wait_record);
 EXPORT_TYPE(struct, waiting_record);
 EXPORT_TYPE(struct, notify_record);

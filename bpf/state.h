@@ -36,6 +36,8 @@ struct thread {
 	u64 held;
 	// What ibv_modify_qp is doing, for news.c. size holds the QP's number.
 	u32 modified_device, next_qp_state;
+	// Its last firmware command on behalf of user space, for devx.c.
+	u64 adapter, command, command_size;
 	// returned is when its wait ended in the kernel, while a throttle may yet keep it from user space. Else 0.
 	u64 returned;
 	// The watchdog's own notes: the last sleep that it looked into, and when it last saw who has the CPU.
@@ -50,7 +52,8 @@ struct thinning {
 
 // A user CQ, and how far its next event has come.
 struct cq {
-	u64 ib_cq, channel;
+	// A CQ that was made through DEVX has only devx_ring and pid.
+	u64 ib_cq, channel, devx_ring;
 	u64 completed, notified;
 	u64 origin, irq_thread, queued, deferred;
 	u32 irq, origin_cpu;
@@ -79,10 +82,11 @@ struct cpu {
 	u32 notified_pid;
 };
 
-OBJECT_TABLE(thread, 15)
+OBJECT_TABLE(thread, 15, 8)
 // CQs are keyed by their ib_uobject, and QPs by their ib_qp.
-OBJECT_TABLE(cq, 15)
-OBJECT_TABLE(qp, 17)
+enum { CQ_TABLE_BITS = 16 };
+OBJECT_TABLE(cq, CQ_TABLE_BITS, 12)
+OBJECT_TABLE(qp, 17, 8)
 TABLE(cpus, MAP_PERCPU_ARRAY, 1, u32, struct cpu);
 
 // traced has a byte for every possible pid: the scheduler's hooks run for all processes, and this
@@ -142,11 +146,25 @@ static __always_inline struct cpu *this_cpu(void)
 	return bpf_map_lookup_elem(&cpus, &zero);
 }
 
+static __always_inline void *this_ring(void)
+{
+	u32 shard = settings.ring_mask ? bpf_get_smp_processor_id() & settings.ring_mask : 0;
+
+	return bpf_map_lookup_elem(&rings, &shard);
+}
+
+// emit_bytes is for a record whose size varies. It reports whether there was room.
+static __always_inline bool emit_bytes(void *record, u64 size)
+{
+	void *ring = this_ring();
+
+	return ring && !bpf_ringbuf_output(ring, record, size, RING_NO_WAKEUP);
+}
+
 // reserve makes room for a record, which submit hands over. The caller counts the loss if there is none.
 static __always_inline void *reserve(u64 size)
 {
-	u32 shard = settings.ring_mask ? bpf_get_smp_processor_id() & settings.ring_mask : 0;
-	void *ring = bpf_map_lookup_elem(&rings, &shard);
+	void *ring = this_ring();
 
 	return ring ? bpf_ringbuf_reserve(ring, size, 0) : 0;
 }

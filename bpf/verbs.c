@@ -102,6 +102,7 @@ ON_ENTRY(destroy_qp, 2)
 {
 	if (arg2)
 		enter_verb(VERB_DESTROY_QP);
+	save_verbs_entries(arg1);
 	forget_qp(arg1);
 }
 
@@ -120,7 +121,7 @@ static __noinline void emit_modify(struct qp *qp, u64 attr, u32 mask)
 // _ib_modify_qp(qp, attr, mask, udata). No QP works before it has been through here.
 ON_ENTRY(modify_qp, 3)
 {
-	const u32 attr_send_psn = 1 << 16;
+	const u32 attr_state = 1, attr_send_psn = 1 << 16, state_reset = 0;
 	struct thread *thread = PEEK(u64, arg1 + layout.qp_uobject) ? enter_verb(VERB_MODIFY_QP) : 0;
 	struct qp *qp = admit_qp(number(arg1), false) ? find_qp(arg1) : 0;
 
@@ -133,5 +134,7 @@ ON_ENTRY(modify_qp, 3)
 	// A QP that is reset and connected again starts a new sequence.
 	if (arg3 & attr_send_psn)
 		qp->has_sent = qp->retrying = qp->nak_pending = false;
+	if (arg3 & attr_state && PEEK(u32, arg2 + layout.qp_attr_state) == state_reset)
+		save_verbs_entries(arg1);
 	emit_modify(qp, arg2, arg3);
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/rdmatrace/rdmatrace/internal/schema/event"
 	"github.com/rdmatrace/rdmatrace/trace"
 	"github.com/rdmatrace/rdmatrace/tracer/internal/decode"
+	"github.com/rdmatrace/rdmatrace/tracer/internal/queues"
 )
 
 // auditSource runs an auditor in the background.
@@ -27,10 +28,15 @@ func openAuditor(t *Tracer) (source, error) {
 	t.notices.process.listen(a.auditor.watch)
 	t.notices.created.listen(a.sawObject)
 	t.notices.devx.listen(func(qp devxQP) {
-		if qp.alive && t.probes.Follows(qp.pid) {
-			a.auditor.learn(qp.pid, func(e *exposure) { e.bypass = viaDEVX })
+		switch {
+		case !qp.alive || !t.probes.Follows(qp.pid):
+		case qp.earlier:
+			a.auditor.learn(qp.pid, func(e *exposure) { e.bypass = viaEarlierDEVX })
+		default:
+			a.auditor.learn(qp.pid, func(e *exposure) { e.bypass = cmp.Or(e.bypass, viaDEVX) })
 		}
 	})
+	t.notices.locatedQP.listen(a.sawDEVX)
 	t.notices.devxUnknown.listen(func(pid int) {
 		if t.probes.Follows(pid) {
 			a.auditor.learn(pid, func(e *exposure) { e.unsure = true })
@@ -48,6 +54,24 @@ func (a *auditSource) sawObject(object decode.Object) {
 	default:
 		a.auditor.learn(int(object.PID), func(e *exposure) { e.connected = true })
 	}
+}
+
+func (a *auditSource) sawDEVX(qp queues.QP) {
+	if !qp.DEVX {
+		return
+	}
+	// Whether or not its queues can be read, it posts without libibverbs.
+	a.tracer.notices.bypassing.tell(int(qp.PID))
+	a.auditor.learn(int(qp.PID), func(e *exposure) {
+		switch qp.Obstacle {
+		case event.NoObstacle:
+			e.connected = e.connected || qp.Type != event.QPTypeUD
+		case event.InDeviceMemory:
+			e.bypass = cmp.Or(e.bypass, viaGPU)
+		default:
+			e.bypass = cmp.Or(e.bypass, viaDEVX)
+		}
+	})
 }
 
 // emit also tells the other sources of a process that bypasses verbs.

@@ -11,8 +11,10 @@ import (
 
 // The ways in which a process has QPs that the probes cannot follow.
 const (
-	viaDEVX = "drives mlx5 through DEVX (it has made QPs that the kernel does not list)"
-	viaDC   = "drives mlx5 directly (it has DC QPs)"
+	viaEarlierDEVX = "made QPs through mlx5's DEVX before the recording began (record it from its start to see their queues and peers)"
+	viaDEVX        = "has made QPs through mlx5's DEVX that cannot be followed (DC and XRC cannot)"
+	viaDC          = "drives mlx5 directly (it has DC QPs)"
+	viaGPU         = "has made QPs through mlx5's DEVX whose queues lie in a GPU's memory"
 )
 
 // exposure is what is known of how much of a process's data path is in sight.
@@ -20,9 +22,9 @@ type exposure struct {
 	// bypass is one of the ways above, or host.Usage.Hidden. unsure is set if its DEVX QPs could not be looked for.
 	bypass string
 	unsure bool
-	// connected is set once it has had a verbs QP that connects. UD does not count: DEVX programs use it to meet.
+	// connected is set once it has had a QP in sight that connects. UD does not count: DEVX programs use it to meet.
 	connected bool
-	// settled is set an audit after the bypass was found. A verbs QP's record takes longer to arrive.
+	// settled is set an audit after the bypass was found. A followed QP's record takes longer to arrive.
 	settled bool
 	noted   event.Topic
 }
@@ -39,7 +41,7 @@ func (e *exposure) note(pid int, last bool) (note trace.Event, due bool) {
 	case e.bypass == "" || !settled:
 		return note, false
 	case e.connected:
-		text = e.bypass + " beside its verbs QPs: that part of its data path is not visible, so stalls there may go unreported"
+		text = e.bypass + " beside QPs that are seen: that part of its data path is not visible, so stalls there may go unreported"
 	default:
 		topic, text = event.TopicDataPathHidden, e.bypass+": data path not visible, so stalls on it may go unreported"
 	}

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 
 	"github.com/rdmatrace/rdmatrace/internal/record/host"
+	"github.com/rdmatrace/rdmatrace/tracer/internal/bpfobj"
 )
 
 // mostObjects ends the walk of a list that changed under it.
@@ -34,7 +35,7 @@ func (t *Tracer) takeStock(options Options) error {
 	if err != nil {
 		return err
 	}
-	var contexts []uint64
+	var contexts []bpfobj.ProbesDeviceFile
 	verbs, bypass := deviceNumbers("infiniband_verbs/uverbs*"), deviceNumbers("hfi1*/hfi1_*")
 	for _, file := range files {
 		if !t.probes.Follows(int(file.Pid)) {
@@ -44,7 +45,7 @@ func (t *Tracer) takeStock(options Options) error {
 			t.notices.process.tell(int(file.Pid))
 		}
 		if verbs[file.Rdev] {
-			contexts = append(contexts, file.PrivateData)
+			contexts = append(contexts, file)
 			if err := t.probes.Enrol(int(file.Pid)); err != nil {
 				return err
 			}
@@ -90,12 +91,12 @@ func deviceNumbers(pattern string) map[uint32]bool {
 
 // adoptObjects walks the objects of one open device. The list's lock cannot be taken from here, so
 // each object's type is checked before it is adopted, and an unreadable link ends the walk.
-func (t *Tracer) adoptObjects(uverbsFile uint64) error {
+func (t *Tracer) adoptObjects(file bpfobj.ProbesDeviceFile) error {
 	layout := t.probes.Layout
 	if layout.Unknown != "" {
 		return nil
 	}
-	head := uverbsFile + uint64(layout.FileObjects)
+	head := file.PrivateData + uint64(layout.FileObjects)
 	link := head
 	for range mostObjects {
 		next, gone := t.probes.Peek(link, 8)
@@ -106,7 +107,7 @@ func (t *Tracer) adoptObjects(uverbsFile uint64) error {
 		if link = binary.NativeEndian.Uint64(next); link == head || link == previous {
 			break
 		}
-		if err := t.probes.AdoptObject(link - uint64(layout.ObjectLink)); err != nil {
+		if err := t.probes.AdoptObject(link-uint64(layout.ObjectLink), file.Pid); err != nil {
 			return err
 		}
 		t.drain()

@@ -16,16 +16,18 @@ import (
 	"github.com/rdmatrace/rdmatrace/internal/schema/driver"
 	"github.com/rdmatrace/rdmatrace/internal/schema/event"
 	"github.com/rdmatrace/rdmatrace/tracer/internal/bpfobj"
+	"github.com/rdmatrace/rdmatrace/tracer/internal/decode"
 )
 
 // devxSearches is how often a list of objects is searched, if it changes under each search.
 const devxSearches = 5
 
-// devxQP is a QP that some process has made through DEVX, or that has gone.
+// devxQP is a QP that some process has made through DEVX and that the decoder does not follow, or one that has gone.
 type devxQP struct {
 	device, number int64
 	pid            int
-	alive          bool
+	// earlier is set if it is older than the recording.
+	alive, earlier bool
 }
 
 // newsSource passes on what cannot wait for the next round: new QPs to bind counters to, and DEVX QPs.
@@ -36,6 +38,8 @@ type newsSource struct {
 	ring    *ringbuf.Reader
 	record  ringbuf.Record
 	reading sync.WaitGroup
+	// searching is set while the recorder starts, and has no other goroutine that uses the decoder.
+	searching bool
 }
 
 func openNews(t *Tracer) (source, error) { return &newsSource{tracer: t}, nil }
@@ -74,6 +78,8 @@ func (n *newsSource) begin() (err error) {
 
 // findDEVX finds the DEVX QPs that are older than the probes. A file that has been closed is not listed again.
 func (n *newsSource) findDEVX(devxFiles map[uint32]bool) error {
+	n.searching = true
+	defer func() { n.searching = false }()
 	searched := map[uint64]bool{}
 	for attempt := 0; ; attempt++ {
 		files, err := n.tracer.probes.DeviceFiles()
@@ -101,6 +107,7 @@ func (n *newsSource) findDEVX(devxFiles map[uint32]bool) error {
 }
 
 func (n *newsSource) drain() {
+	n.tracer.drain()
 	n.ring.SetDeadline(time.Now())
 	for n.readOne() {
 	}
@@ -121,8 +128,8 @@ func (n *newsSource) readOne() bool {
 	device, number, pid := int64(news.Device), int64(news.Qpn), int(news.Pid)
 	if kind := bpfobj.ProbesNewsKind(news.Kind); kind == bpfobj.ProbesNewsKindNEWS_QP_STATE {
 		notices.qpChanged.tell(host.QPChange{Time: int64(news.Time), Device: device, QPN: number, PID: pid, State: event.QPState(news.State)})
-	} else {
-		notices.devx.tell(devxQP{device, number, pid, kind == bpfobj.ProbesNewsKindNEWS_DEVX_QP})
+	} else if alive := kind == bpfobj.ProbesNewsKindNEWS_DEVX_QP; !alive || !n.searching || !n.tracer.decoder.Follows(decode.QPKey{Device: device, QPN: number}) {
+		notices.devx.tell(devxQP{device, number, pid, alive, n.searching})
 	}
 	return true
 }

@@ -5,6 +5,7 @@ package tracer
 import (
 	"github.com/rdmatrace/rdmatrace/internal/schema/driver"
 	"github.com/rdmatrace/rdmatrace/internal/schema/event"
+	"github.com/rdmatrace/rdmatrace/tracer/internal/layout"
 	"github.com/rdmatrace/rdmatrace/tracer/internal/queues"
 )
 
@@ -40,7 +41,20 @@ func (l listener) LocateSRQ(srq *queues.SRQ, ibSRQ uint64) {
 	l.locator.SRQ(srq, ibSRQ)
 }
 
-func (l listener) CQPlaced(cq queues.CQ)      { l.notices.locatedCQ.tell(cq) }
-func (l listener) QPPlaced(qp queues.QP)      { l.notices.locatedQP.tell(qp) }
-func (l listener) SRQPlaced(srq queues.SRQ)   { l.notices.locatedSRQ.tell(srq) }
-func (l listener) QueueGone(gone queues.Gone) { l.notices.queueGone.tell(gone) }
+func (l listener) CQPlaced(cq queues.CQ)        { l.notices.locatedCQ.tell(cq) }
+func (l listener) QPPlaced(qp queues.QP)        { l.notices.locatedQP.tell(qp) }
+func (l listener) SRQPlaced(srq queues.SRQ)     { l.notices.locatedSRQ.tell(srq) }
+func (l listener) QueueGone(gone queues.Gone)   { l.notices.queueGone.tell(gone) }
+func (l listener) Remains(found queues.Remains) { l.notices.remains.tell(found) }
+
+func (l listener) Pinned(umem []byte) layout.Pinned { return l.probes.Layout.Pinned(umem) }
+
+func (l listener) WatchCQ(key uint64, cq queues.CQ) {
+	l.fail(l.probes.WatchDEVXCQ(key, cq.PID, cq.Ring))
+}
+
+func (l listener) WatchQP(key uint64, pid int64, sendCQ, recvCQ uint64) {
+	l.fail(l.probes.WatchDEVXQP(key, pid, sendCQ, recvCQ))
+}
+
+func (l listener) Unwatch(key uint64) { l.fail(l.probes.ForgetDEVX(key)) }

@@ -78,6 +78,11 @@ func (c mlx5Context) describes(destQPN int64) bool {
 	return c.get(qpcService) == serviceRC && c.get(qpcRemoteQPN) == destQPN && mtu >= mtu256 && mtu <= mtu4096
 }
 
+// DecodeMlx5Context is addTo for a context in a firmware command, of which only some fields are set.
+func DecodeMlx5Context(context []byte, attr *event.QPAttr, byLID bool) (gid string) {
+	return mlx5Context(context).addTo(attr, byLID)
+}
+
 // addTo fills in the attributes that netlink does not give, and returns the peer's GID, if any.
 func (c mlx5Context) addTo(attr *event.QPAttr, byLID bool) string {
 	attr.Mask |= event.AttrPath | event.AttrMTU | event.AttrMinRNRTimer

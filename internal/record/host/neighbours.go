@@ -77,7 +77,7 @@ func (d *devxQPs) count(now int64) int64 {
 	return int64(len(d.alive))
 }
 
-// DEVXChanged says that some process, traced or not, has a DEVX QP, or has it no longer.
+// DEVXChanged says that some process has a DEVX QP that the recorder does not follow, or has it no longer.
 func (m *Monitor) DEVXChanged(index, number int64, alive bool) {
 	device := m.device(index)
 	if device == nil {
@@ -89,7 +89,9 @@ func (m *Monitor) DEVXChanged(index, number int64, alive bool) {
 	if d.alive == nil {
 		d.alive = map[int64]bool{}
 	}
-	if d.alive[number] = true; !alive {
+	if alive {
+		d.alive[number] = true
+	} else if d.alive[number] {
 		delete(d.alive, number)
 		d.lastDestroyed = monotonic()
 	}

@@ -88,7 +88,7 @@ type ProbesCqRecord struct {
 	Device  uint32
 	Pid     uint32
 	Size    uint32
-	Pad     uint32
+	Cqn     uint32
 }
 
 type ProbesCqStateRecord struct {
@@ -122,6 +122,26 @@ type ProbesDeviceFile struct {
 	Pid         uint32
 	Rdev        uint32
 }
+
+type ProbesDevxRecord struct {
+	_       structs.HostLayout
+	Header  ProbesHeader
+	Uobject uint64
+	Adapter uint64
+	Device  uint32
+	Pid     uint32
+	Number  uint32
+	Opcode  uint16
+	Uid     uint16
+	Data    [272]uint8
+}
+
+type ProbesDevxRing uint32
+
+const (
+	ProbesDevxRingDEVX_RING_LOG_SIZE ProbesDevxRing = 31
+	ProbesDevxRingDEVX_RING_WIDE     ProbesDevxRing = 32
+)
 
 type ProbesDevxSearch struct {
 	_          structs.HostLayout
@@ -187,6 +207,11 @@ type ProbesLayout struct {
 	RvtCqQueue       uint32
 	RvtCqWork        uint32
 	Mlx5CqCore       uint32
+	Mlx5CqMemory     uint32
+	UmemDevice       uint32
+	UmemOwner        uint32
+	UmemLength       uint32
+	UmemAddress      uint32
 	CmIdDevice       uint32
 	CmIdSource       uint32
 	CmIdDestination  uint32
@@ -303,25 +328,42 @@ type ProbesQpRecord struct {
 type ProbesRecordType uint32
 
 const (
-	ProbesRecordTypeRECORD_THREAD     ProbesRecordType = 1
-	ProbesRecordTypeRECORD_EXIT       ProbesRecordType = 2
-	ProbesRecordTypeRECORD_CQ         ProbesRecordType = 3
-	ProbesRecordTypeRECORD_QP         ProbesRecordType = 4
-	ProbesRecordTypeRECORD_MODIFY     ProbesRecordType = 5
-	ProbesRecordTypeRECORD_CQ_DESTROY ProbesRecordType = 6
-	ProbesRecordTypeRECORD_QP_DESTROY ProbesRecordType = 7
-	ProbesRecordTypeRECORD_RESIZE     ProbesRecordType = 8
-	ProbesRecordTypeRECORD_WAIT       ProbesRecordType = 9
-	ProbesRecordTypeRECORD_WAITING    ProbesRecordType = 10
-	ProbesRecordTypeRECORD_NOTIFY     ProbesRecordType = 11
-	ProbesRecordTypeRECORD_COMPLETION ProbesRecordType = 12
-	ProbesRecordTypeRECORD_CQ_STATE   ProbesRecordType = 13
-	ProbesRecordTypeRECORD_OFF_CPU    ProbesRecordType = 14
-	ProbesRecordTypeRECORD_TRANSPORT  ProbesRecordType = 15
-	ProbesRecordTypeRECORD_MARK       ProbesRecordType = 16
-	ProbesRecordTypeRECORD_ASYNC      ProbesRecordType = 17
-	ProbesRecordTypeRECORD_CM         ProbesRecordType = 18
+	ProbesRecordTypeRECORD_THREAD         ProbesRecordType = 1
+	ProbesRecordTypeRECORD_EXIT           ProbesRecordType = 2
+	ProbesRecordTypeRECORD_CQ             ProbesRecordType = 3
+	ProbesRecordTypeRECORD_QP             ProbesRecordType = 4
+	ProbesRecordTypeRECORD_MODIFY         ProbesRecordType = 5
+	ProbesRecordTypeRECORD_CQ_DESTROY     ProbesRecordType = 6
+	ProbesRecordTypeRECORD_QP_DESTROY     ProbesRecordType = 7
+	ProbesRecordTypeRECORD_RESIZE         ProbesRecordType = 8
+	ProbesRecordTypeRECORD_REMAINS        ProbesRecordType = 9
+	ProbesRecordTypeRECORD_DEVX_MADE      ProbesRecordType = 10
+	ProbesRecordTypeRECORD_DEVX_MODIFIED  ProbesRecordType = 11
+	ProbesRecordTypeRECORD_DEVX_DESTROYED ProbesRecordType = 12
+	ProbesRecordTypeRECORD_WAIT           ProbesRecordType = 13
+	ProbesRecordTypeRECORD_WAITING        ProbesRecordType = 14
+	ProbesRecordTypeRECORD_NOTIFY         ProbesRecordType = 15
+	ProbesRecordTypeRECORD_COMPLETION     ProbesRecordType = 16
+	ProbesRecordTypeRECORD_CQ_STATE       ProbesRecordType = 17
+	ProbesRecordTypeRECORD_OFF_CPU        ProbesRecordType = 18
+	ProbesRecordTypeRECORD_TRANSPORT      ProbesRecordType = 19
+	ProbesRecordTypeRECORD_MARK           ProbesRecordType = 20
+	ProbesRecordTypeRECORD_ASYNC          ProbesRecordType = 21
+	ProbesRecordTypeRECORD_CM             ProbesRecordType = 22
 )
+
+type ProbesRemainsRecord struct {
+	_        structs.HostLayout
+	Header   ProbesHeader
+	Cq       uint64
+	Count    uint32
+	Pad      uint32
+	Remnants [128]struct {
+		_       structs.HostLayout
+		Control [20]uint8
+		Run     uint32
+	}
+}
 
 type ProbesSearchStatus uint32
 
@@ -396,11 +438,13 @@ type ProbesWaitingRecord struct {
 const (
 	ProbesMapCpus                      = "cpus"
 	ProbesMapCqs                       = "cqs"
+	ProbesMapDevxQps                   = "devx_qps"
 	ProbesMapHfi1Irqs                  = "hfi1_irqs"
 	ProbesMapHfi1Threads               = "hfi1_threads"
 	ProbesMapNewsRing                  = "news_ring"
 	ProbesMapQps                       = "qps"
 	ProbesMapRings                     = "rings"
+	ProbesMapSearches                  = "searches"
 	ProbesMapThreads                   = "threads"
 	ProbesMapTraced                    = "traced"
 	ProbesProgAdoptObject              = "adopt_object"
@@ -426,6 +470,7 @@ const (
 	ProbesProgFentryDeregMr            = "fentry_dereg_mr"
 	ProbesProgFentryDestroyCq          = "fentry_destroy_cq"
 	ProbesProgFentryDestroyQp          = "fentry_destroy_qp"
+	ProbesProgFentryFirmwareCommand    = "fentry_firmware_command"
 	ProbesProgFentryGetCmEvent         = "fentry_get_cm_event"
 	ProbesProgFentryHfi1Thread         = "fentry_hfi1_thread"
 	ProbesProgFentryMlx5CqFound        = "fentry_mlx5_cq_found"
@@ -435,6 +480,7 @@ const (
 	ProbesProgFentryObjectMade         = "fentry_object_made"
 	ProbesProgFentryPinMemory          = "fentry_pin_memory"
 	ProbesProgFentryPortAsyncEvent     = "fentry_port_async_event"
+	ProbesProgFentryProcessEnding      = "fentry_process_ending"
 	ProbesProgFentryQpAsyncEvent       = "fentry_qp_async_event"
 	ProbesProgFentryRdmavtWork         = "fentry_rdmavt_work"
 	ProbesProgFentryRegMr              = "fentry_reg_mr"
@@ -447,6 +493,7 @@ const (
 	ProbesProgFexitCmCallOf2Done       = "fexit_cm_call_of_2_done"
 	ProbesProgFexitCmCallOf3Done       = "fexit_cm_call_of_3_done"
 	ProbesProgFexitCmCallOf4Done       = "fexit_cm_call_of_4_done"
+	ProbesProgFexitObjectModified      = "fexit_object_modified"
 	ProbesProgFexitQueueResized        = "fexit_queue_resized"
 	ProbesProgFexitVerbOf1Done         = "fexit_verb_of_1_done"
 	ProbesProgFexitVerbOf2Done         = "fexit_verb_of_2_done"
@@ -470,6 +517,7 @@ const (
 	ProbesProgKprobeDeregMr            = "kprobe_dereg_mr"
 	ProbesProgKprobeDestroyCq          = "kprobe_destroy_cq"
 	ProbesProgKprobeDestroyQp          = "kprobe_destroy_qp"
+	ProbesProgKprobeFirmwareCommand    = "kprobe_firmware_command"
 	ProbesProgKprobeGetCmEvent         = "kprobe_get_cm_event"
 	ProbesProgKprobeHfi1Thread         = "kprobe_hfi1_thread"
 	ProbesProgKprobeMlx5CqFound        = "kprobe_mlx5_cq_found"
@@ -479,6 +527,7 @@ const (
 	ProbesProgKprobeObjectMade         = "kprobe_object_made"
 	ProbesProgKprobePinMemory          = "kprobe_pin_memory"
 	ProbesProgKprobePortAsyncEvent     = "kprobe_port_async_event"
+	ProbesProgKprobeProcessEnding      = "kprobe_process_ending"
 	ProbesProgKprobeQpAsyncEvent       = "kprobe_qp_async_event"
 	ProbesProgKprobeRdmavtWork         = "kprobe_rdmavt_work"
 	ProbesProgKprobeRegMr              = "kprobe_reg_mr"
@@ -492,6 +541,7 @@ const (
 	ProbesProgKretprobeCmCallOf2Done   = "kretprobe_cm_call_of_2_done"
 	ProbesProgKretprobeCmCallOf3Done   = "kretprobe_cm_call_of_3_done"
 	ProbesProgKretprobeCmCallOf4Done   = "kretprobe_cm_call_of_4_done"
+	ProbesProgKretprobeObjectModified  = "kretprobe_object_modified"
 	ProbesProgKretprobeQueueResized    = "kretprobe_queue_resized"
 	ProbesProgKretprobeVerbOf1Done     = "kretprobe_verb_of_1_done"
 	ProbesProgKretprobeVerbOf2Done     = "kretprobe_verb_of_2_done"
@@ -510,6 +560,8 @@ const (
 	ProbesProgThreadRename             = "thread_rename"
 	ProbesProgThreadSwitch             = "thread_switch"
 	ProbesProgThreadWaking             = "thread_waking"
+	ProbesProgWatchDevx                = "watch_devx"
+	ProbesVarDevxRecorded              = "devx_recorded"
 	ProbesVarDevxSearch                = "devx_search"
 	ProbesVarExportedAlwaysKept        = "exported_always_kept"
 	ProbesVarExportedAsyncRecord       = "exported_async_record"
@@ -520,6 +572,8 @@ const (
 	ProbesVarExportedCqStateRecord     = "exported_cq_state_record"
 	ProbesVarExportedDestroyRecord     = "exported_destroy_record"
 	ProbesVarExportedDeviceFile        = "exported_device_file"
+	ProbesVarExportedDevxRecord        = "exported_devx_record"
+	ProbesVarExportedDevxRing          = "exported_devx_ring"
 	ProbesVarExportedHeader            = "exported_header"
 	ProbesVarExportedLoss              = "exported_loss"
 	ProbesVarExportedMarkRecord        = "exported_mark_record"
@@ -530,6 +584,7 @@ const (
 	ProbesVarExportedOffCpuRecord      = "exported_off_cpu_record"
 	ProbesVarExportedQpRecord          = "exported_qp_record"
 	ProbesVarExportedRecordType        = "exported_record_type"
+	ProbesVarExportedRemainsRecord     = "exported_remains_record"
 	ProbesVarExportedSearchStatus      = "exported_search_status"
 	ProbesVarExportedThreadRecord      = "exported_thread_record"
 	ProbesVarExportedThreadStatus      = "exported_thread_status"
@@ -610,6 +665,7 @@ type ProbesProgramSpecs struct {
 	FentryDeregMr            *ebpf.ProgramSpec `ebpf:"fentry_dereg_mr"`
 	FentryDestroyCq          *ebpf.ProgramSpec `ebpf:"fentry_destroy_cq"`
 	FentryDestroyQp          *ebpf.ProgramSpec `ebpf:"fentry_destroy_qp"`
+	FentryFirmwareCommand    *ebpf.ProgramSpec `ebpf:"fentry_firmware_command"`
 	FentryGetCmEvent         *ebpf.ProgramSpec `ebpf:"fentry_get_cm_event"`
 	FentryHfi1Thread         *ebpf.ProgramSpec `ebpf:"fentry_hfi1_thread"`
 	FentryMlx5CqFound        *ebpf.ProgramSpec `ebpf:"fentry_mlx5_cq_found"`
@@ -619,6 +675,7 @@ type ProbesProgramSpecs struct {
 	FentryObjectMade         *ebpf.ProgramSpec `ebpf:"fentry_object_made"`
 	FentryPinMemory          *ebpf.ProgramSpec `ebpf:"fentry_pin_memory"`
 	FentryPortAsyncEvent     *ebpf.ProgramSpec `ebpf:"fentry_port_async_event"`
+	FentryProcessEnding      *ebpf.ProgramSpec `ebpf:"fentry_process_ending"`
 	FentryQpAsyncEvent       *ebpf.ProgramSpec `ebpf:"fentry_qp_async_event"`
 	FentryRdmavtWork         *ebpf.ProgramSpec `ebpf:"fentry_rdmavt_work"`
 	FentryRegMr              *ebpf.ProgramSpec `ebpf:"fentry_reg_mr"`
@@ -631,6 +688,7 @@ type ProbesProgramSpecs struct {
 	FexitCmCallOf2Done       *ebpf.ProgramSpec `ebpf:"fexit_cm_call_of_2_done"`
 	FexitCmCallOf3Done       *ebpf.ProgramSpec `ebpf:"fexit_cm_call_of_3_done"`
 	FexitCmCallOf4Done       *ebpf.ProgramSpec `ebpf:"fexit_cm_call_of_4_done"`
+	FexitObjectModified      *ebpf.ProgramSpec `ebpf:"fexit_object_modified"`
 	FexitQueueResized        *ebpf.ProgramSpec `ebpf:"fexit_queue_resized"`
 	FexitVerbOf1Done         *ebpf.ProgramSpec `ebpf:"fexit_verb_of_1_done"`
 	FexitVerbOf2Done         *ebpf.ProgramSpec `ebpf:"fexit_verb_of_2_done"`
@@ -654,6 +712,7 @@ type ProbesProgramSpecs struct {
 	KprobeDeregMr            *ebpf.ProgramSpec `ebpf:"kprobe_dereg_mr"`
 	KprobeDestroyCq          *ebpf.ProgramSpec `ebpf:"kprobe_destroy_cq"`
 	KprobeDestroyQp          *ebpf.ProgramSpec `ebpf:"kprobe_destroy_qp"`
+	KprobeFirmwareCommand    *ebpf.ProgramSpec `ebpf:"kprobe_firmware_command"`
 	KprobeGetCmEvent         *ebpf.ProgramSpec `ebpf:"kprobe_get_cm_event"`
 	KprobeHfi1Thread         *ebpf.ProgramSpec `ebpf:"kprobe_hfi1_thread"`
 	KprobeMlx5CqFound        *ebpf.ProgramSpec `ebpf:"kprobe_mlx5_cq_found"`
@@ -663,6 +722,7 @@ type ProbesProgramSpecs struct {
 	KprobeObjectMade         *ebpf.ProgramSpec `ebpf:"kprobe_object_made"`
 	KprobePinMemory          *ebpf.ProgramSpec `ebpf:"kprobe_pin_memory"`
 	KprobePortAsyncEvent     *ebpf.ProgramSpec `ebpf:"kprobe_port_async_event"`
+	KprobeProcessEnding      *ebpf.ProgramSpec `ebpf:"kprobe_process_ending"`
 	KprobeQpAsyncEvent       *ebpf.ProgramSpec `ebpf:"kprobe_qp_async_event"`
 	KprobeRdmavtWork         *ebpf.ProgramSpec `ebpf:"kprobe_rdmavt_work"`
 	KprobeRegMr              *ebpf.ProgramSpec `ebpf:"kprobe_reg_mr"`
@@ -676,6 +736,7 @@ type ProbesProgramSpecs struct {
 	KretprobeCmCallOf2Done   *ebpf.ProgramSpec `ebpf:"kretprobe_cm_call_of_2_done"`
 	KretprobeCmCallOf3Done   *ebpf.ProgramSpec `ebpf:"kretprobe_cm_call_of_3_done"`
 	KretprobeCmCallOf4Done   *ebpf.ProgramSpec `ebpf:"kretprobe_cm_call_of_4_done"`
+	KretprobeObjectModified  *ebpf.ProgramSpec `ebpf:"kretprobe_object_modified"`
 	KretprobeQueueResized    *ebpf.ProgramSpec `ebpf:"kretprobe_queue_resized"`
 	KretprobeVerbOf1Done     *ebpf.ProgramSpec `ebpf:"kretprobe_verb_of_1_done"`
 	KretprobeVerbOf2Done     *ebpf.ProgramSpec `ebpf:"kretprobe_verb_of_2_done"`
@@ -694,6 +755,7 @@ type ProbesProgramSpecs struct {
 	ThreadRename             *ebpf.ProgramSpec `ebpf:"thread_rename"`
 	ThreadSwitch             *ebpf.ProgramSpec `ebpf:"thread_switch"`
 	ThreadWaking             *ebpf.ProgramSpec `ebpf:"thread_waking"`
+	WatchDevx                *ebpf.ProgramSpec `ebpf:"watch_devx"`
 }
 
 // ProbesMapSpecs contains maps before they are loaded into the kernel.
@@ -702,11 +764,13 @@ type ProbesProgramSpecs struct {
 type ProbesMapSpecs struct {
 	Cpus        *ebpf.MapSpec `ebpf:"cpus"`
 	Cqs         *ebpf.MapSpec `ebpf:"cqs"`
+	DevxQps     *ebpf.MapSpec `ebpf:"devx_qps"`
 	Hfi1Irqs    *ebpf.MapSpec `ebpf:"hfi1_irqs"`
 	Hfi1Threads *ebpf.MapSpec `ebpf:"hfi1_threads"`
 	NewsRing    *ebpf.MapSpec `ebpf:"news_ring"`
 	Qps         *ebpf.MapSpec `ebpf:"qps"`
 	Rings       *ebpf.MapSpec `ebpf:"rings"`
+	Searches    *ebpf.MapSpec `ebpf:"searches"`
 	Threads     *ebpf.MapSpec `ebpf:"threads"`
 	Traced      *ebpf.MapSpec `ebpf:"traced"`
 }
@@ -715,6 +779,7 @@ type ProbesMapSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type ProbesVariableSpecs struct {
+	DevxRecorded             *ebpf.VariableSpec `ebpf:"devx_recorded"`
 	DevxSearch               *ebpf.VariableSpec `ebpf:"devx_search"`
 	ExportedAlwaysKept       *ebpf.VariableSpec `ebpf:"exported_always_kept"`
 	ExportedAsyncRecord      *ebpf.VariableSpec `ebpf:"exported_async_record"`
@@ -725,6 +790,8 @@ type ProbesVariableSpecs struct {
 	ExportedCqStateRecord    *ebpf.VariableSpec `ebpf:"exported_cq_state_record"`
 	ExportedDestroyRecord    *ebpf.VariableSpec `ebpf:"exported_destroy_record"`
 	ExportedDeviceFile       *ebpf.VariableSpec `ebpf:"exported_device_file"`
+	ExportedDevxRecord       *ebpf.VariableSpec `ebpf:"exported_devx_record"`
+	ExportedDevxRing         *ebpf.VariableSpec `ebpf:"exported_devx_ring"`
 	ExportedHeader           *ebpf.VariableSpec `ebpf:"exported_header"`
 	ExportedLoss             *ebpf.VariableSpec `ebpf:"exported_loss"`
 	ExportedMarkRecord       *ebpf.VariableSpec `ebpf:"exported_mark_record"`
@@ -735,6 +802,7 @@ type ProbesVariableSpecs struct {
 	ExportedOffCpuRecord     *ebpf.VariableSpec `ebpf:"exported_off_cpu_record"`
 	ExportedQpRecord         *ebpf.VariableSpec `ebpf:"exported_qp_record"`
 	ExportedRecordType       *ebpf.VariableSpec `ebpf:"exported_record_type"`
+	ExportedRemainsRecord    *ebpf.VariableSpec `ebpf:"exported_remains_record"`
 	ExportedSearchStatus     *ebpf.VariableSpec `ebpf:"exported_search_status"`
 	ExportedThreadRecord     *ebpf.VariableSpec `ebpf:"exported_thread_record"`
 	ExportedThreadStatus     *ebpf.VariableSpec `ebpf:"exported_thread_status"`
@@ -772,11 +840,13 @@ func (o *ProbesObjects) Close() error {
 type ProbesMaps struct {
 	Cpus        *ebpf.Map `ebpf:"cpus"`
 	Cqs         *ebpf.Map `ebpf:"cqs"`
+	DevxQps     *ebpf.Map `ebpf:"devx_qps"`
 	Hfi1Irqs    *ebpf.Map `ebpf:"hfi1_irqs"`
 	Hfi1Threads *ebpf.Map `ebpf:"hfi1_threads"`
 	NewsRing    *ebpf.Map `ebpf:"news_ring"`
 	Qps         *ebpf.Map `ebpf:"qps"`
 	Rings       *ebpf.Map `ebpf:"rings"`
+	Searches    *ebpf.Map `ebpf:"searches"`
 	Threads     *ebpf.Map `ebpf:"threads"`
 	Traced      *ebpf.Map `ebpf:"traced"`
 }
@@ -785,11 +855,13 @@ func (m *ProbesMaps) Close() error {
 	return _ProbesClose(
 		m.Cpus,
 		m.Cqs,
+		m.DevxQps,
 		m.Hfi1Irqs,
 		m.Hfi1Threads,
 		m.NewsRing,
 		m.Qps,
 		m.Rings,
+		m.Searches,
 		m.Threads,
 		m.Traced,
 	)
@@ -799,6 +871,7 @@ func (m *ProbesMaps) Close() error {
 //
 // It can be passed to LoadProbesObjects or ebpf.CollectionSpec.LoadAndAssign.
 type ProbesVariables struct {
+	DevxRecorded             *ebpf.Variable `ebpf:"devx_recorded"`
 	DevxSearch               *ebpf.Variable `ebpf:"devx_search"`
 	ExportedAlwaysKept       *ebpf.Variable `ebpf:"exported_always_kept"`
 	ExportedAsyncRecord      *ebpf.Variable `ebpf:"exported_async_record"`
@@ -809,6 +882,8 @@ type ProbesVariables struct {
 	ExportedCqStateRecord    *ebpf.Variable `ebpf:"exported_cq_state_record"`
 	ExportedDestroyRecord    *ebpf.Variable `ebpf:"exported_destroy_record"`
 	ExportedDeviceFile       *ebpf.Variable `ebpf:"exported_device_file"`
+	ExportedDevxRecord       *ebpf.Variable `ebpf:"exported_devx_record"`
+	ExportedDevxRing         *ebpf.Variable `ebpf:"exported_devx_ring"`
 	ExportedHeader           *ebpf.Variable `ebpf:"exported_header"`
 	ExportedLoss             *ebpf.Variable `ebpf:"exported_loss"`
 	ExportedMarkRecord       *ebpf.Variable `ebpf:"exported_mark_record"`
@@ -819,6 +894,7 @@ type ProbesVariables struct {
 	ExportedOffCpuRecord     *ebpf.Variable `ebpf:"exported_off_cpu_record"`
 	ExportedQpRecord         *ebpf.Variable `ebpf:"exported_qp_record"`
 	ExportedRecordType       *ebpf.Variable `ebpf:"exported_record_type"`
+	ExportedRemainsRecord    *ebpf.Variable `ebpf:"exported_remains_record"`
 	ExportedSearchStatus     *ebpf.Variable `ebpf:"exported_search_status"`
 	ExportedThreadRecord     *ebpf.Variable `ebpf:"exported_thread_record"`
 	ExportedThreadStatus     *ebpf.Variable `ebpf:"exported_thread_status"`
@@ -861,6 +937,7 @@ type ProbesPrograms struct {
 	FentryDeregMr            *ebpf.Program `ebpf:"fentry_dereg_mr"`
 	FentryDestroyCq          *ebpf.Program `ebpf:"fentry_destroy_cq"`
 	FentryDestroyQp          *ebpf.Program `ebpf:"fentry_destroy_qp"`
+	FentryFirmwareCommand    *ebpf.Program `ebpf:"fentry_firmware_command"`
 	FentryGetCmEvent         *ebpf.Program `ebpf:"fentry_get_cm_event"`
 	FentryHfi1Thread         *ebpf.Program `ebpf:"fentry_hfi1_thread"`
 	FentryMlx5CqFound        *ebpf.Program `ebpf:"fentry_mlx5_cq_found"`
@@ -870,6 +947,7 @@ type ProbesPrograms struct {
 	FentryObjectMade         *ebpf.Program `ebpf:"fentry_object_made"`
 	FentryPinMemory          *ebpf.Program `ebpf:"fentry_pin_memory"`
 	FentryPortAsyncEvent     *ebpf.Program `ebpf:"fentry_port_async_event"`
+	FentryProcessEnding      *ebpf.Program `ebpf:"fentry_process_ending"`
 	FentryQpAsyncEvent       *ebpf.Program `ebpf:"fentry_qp_async_event"`
 	FentryRdmavtWork         *ebpf.Program `ebpf:"fentry_rdmavt_work"`
 	FentryRegMr              *ebpf.Program `ebpf:"fentry_reg_mr"`
@@ -882,6 +960,7 @@ type ProbesPrograms struct {
 	FexitCmCallOf2Done       *ebpf.Program `ebpf:"fexit_cm_call_of_2_done"`
 	FexitCmCallOf3Done       *ebpf.Program `ebpf:"fexit_cm_call_of_3_done"`
 	FexitCmCallOf4Done       *ebpf.Program `ebpf:"fexit_cm_call_of_4_done"`
+	FexitObjectModified      *ebpf.Program `ebpf:"fexit_object_modified"`
 	FexitQueueResized        *ebpf.Program `ebpf:"fexit_queue_resized"`
 	FexitVerbOf1Done         *ebpf.Program `ebpf:"fexit_verb_of_1_done"`
 	FexitVerbOf2Done         *ebpf.Program `ebpf:"fexit_verb_of_2_done"`
@@ -905,6 +984,7 @@ type ProbesPrograms struct {
 	KprobeDeregMr            *ebpf.Program `ebpf:"kprobe_dereg_mr"`
 	KprobeDestroyCq          *ebpf.Program `ebpf:"kprobe_destroy_cq"`
 	KprobeDestroyQp          *ebpf.Program `ebpf:"kprobe_destroy_qp"`
+	KprobeFirmwareCommand    *ebpf.Program `ebpf:"kprobe_firmware_command"`
 	KprobeGetCmEvent         *ebpf.Program `ebpf:"kprobe_get_cm_event"`
 	KprobeHfi1Thread         *ebpf.Program `ebpf:"kprobe_hfi1_thread"`
 	KprobeMlx5CqFound        *ebpf.Program `ebpf:"kprobe_mlx5_cq_found"`
@@ -914,6 +994,7 @@ type ProbesPrograms struct {
 	KprobeObjectMade         *ebpf.Program `ebpf:"kprobe_object_made"`
 	KprobePinMemory          *ebpf.Program `ebpf:"kprobe_pin_memory"`
 	KprobePortAsyncEvent     *ebpf.Program `ebpf:"kprobe_port_async_event"`
+	KprobeProcessEnding      *ebpf.Program `ebpf:"kprobe_process_ending"`
 	KprobeQpAsyncEvent       *ebpf.Program `ebpf:"kprobe_qp_async_event"`
 	KprobeRdmavtWork         *ebpf.Program `ebpf:"kprobe_rdmavt_work"`
 	KprobeRegMr              *ebpf.Program `ebpf:"kprobe_reg_mr"`
@@ -927,6 +1008,7 @@ type ProbesPrograms struct {
 	KretprobeCmCallOf2Done   *ebpf.Program `ebpf:"kretprobe_cm_call_of_2_done"`
 	KretprobeCmCallOf3Done   *ebpf.Program `ebpf:"kretprobe_cm_call_of_3_done"`
 	KretprobeCmCallOf4Done   *ebpf.Program `ebpf:"kretprobe_cm_call_of_4_done"`
+	KretprobeObjectModified  *ebpf.Program `ebpf:"kretprobe_object_modified"`
 	KretprobeQueueResized    *ebpf.Program `ebpf:"kretprobe_queue_resized"`
 	KretprobeVerbOf1Done     *ebpf.Program `ebpf:"kretprobe_verb_of_1_done"`
 	KretprobeVerbOf2Done     *ebpf.Program `ebpf:"kretprobe_verb_of_2_done"`
@@ -945,6 +1027,7 @@ type ProbesPrograms struct {
 	ThreadRename             *ebpf.Program `ebpf:"thread_rename"`
 	ThreadSwitch             *ebpf.Program `ebpf:"thread_switch"`
 	ThreadWaking             *ebpf.Program `ebpf:"thread_waking"`
+	WatchDevx                *ebpf.Program `ebpf:"watch_devx"`
 }
 
 func (p *ProbesPrograms) Close() error {
@@ -972,6 +1055,7 @@ func (p *ProbesPrograms) Close() error {
 		p.FentryDeregMr,
 		p.FentryDestroyCq,
 		p.FentryDestroyQp,
+		p.FentryFirmwareCommand,
 		p.FentryGetCmEvent,
 		p.FentryHfi1Thread,
 		p.FentryMlx5CqFound,
@@ -981,6 +1065,7 @@ func (p *ProbesPrograms) Close() error {
 		p.FentryObjectMade,
 		p.FentryPinMemory,
 		p.FentryPortAsyncEvent,
+		p.FentryProcessEnding,
 		p.FentryQpAsyncEvent,
 		p.FentryRdmavtWork,
 		p.FentryRegMr,
@@ -993,6 +1078,7 @@ func (p *ProbesPrograms) Close() error {
 		p.FexitCmCallOf2Done,
 		p.FexitCmCallOf3Done,
 		p.FexitCmCallOf4Done,
+		p.FexitObjectModified,
 		p.FexitQueueResized,
 		p.FexitVerbOf1Done,
 		p.FexitVerbOf2Done,
@@ -1016,6 +1102,7 @@ func (p *ProbesPrograms) Close() error {
 		p.KprobeDeregMr,
 		p.KprobeDestroyCq,
 		p.KprobeDestroyQp,
+		p.KprobeFirmwareCommand,
 		p.KprobeGetCmEvent,
 		p.KprobeHfi1Thread,
 		p.KprobeMlx5CqFound,
@@ -1025,6 +1112,7 @@ func (p *ProbesPrograms) Close() error {
 		p.KprobeObjectMade,
 		p.KprobePinMemory,
 		p.KprobePortAsyncEvent,
+		p.KprobeProcessEnding,
 		p.KprobeQpAsyncEvent,
 		p.KprobeRdmavtWork,
 		p.KprobeRegMr,
@@ -1038,6 +1126,7 @@ func (p *ProbesPrograms) Close() error {
 		p.KretprobeCmCallOf2Done,
 		p.KretprobeCmCallOf3Done,
 		p.KretprobeCmCallOf4Done,
+		p.KretprobeObjectModified,
 		p.KretprobeQueueResized,
 		p.KretprobeVerbOf1Done,
 		p.KretprobeVerbOf2Done,
@@ -1056,6 +1145,7 @@ func (p *ProbesPrograms) Close() error {
 		p.ThreadRename,
 		p.ThreadSwitch,
 		p.ThreadWaking,
+		p.WatchDevx,
 	)
 }
 

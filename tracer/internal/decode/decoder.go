@@ -17,6 +17,7 @@ import (
 // Listener hears of what needs more than an event.
 type Listener interface {
 	QueueListener
+	DEVXListener
 	// ProcessFound gives the command line of a process that has begun to use RDMA.
 	ProcessFound(pid int64) string
 	// ExistingAttributes reads what it can of a QP that was connected before the recording.
@@ -49,10 +50,11 @@ type Decoder struct {
 	channels              lookup.Map[uint64, Channel]
 	channelsOf            map[int64][]*Channel
 	qps                   map[QPKey]*qp
-	srqs                  map[uint64]*srq
+	srqs                  map[srqKey]*srq
 	cqNumbers, srqNumbers numbers
 	// resized holds when each process last resized a queue, until FollowResizes.
 	resized     map[int64]int64
+	devx        devxObjects
 	lastChannel int64
 	cm          connections
 }
@@ -62,8 +64,8 @@ func New(slots Slots, listener Listener, attributes layout.Attributes, stall int
 	return &Decoder{
 		Threads: map[int64]*Thread{}, NewChannels: map[int64][]*Channel{},
 		slots: slots, listener: listener, attributes: attributes, stall: stall,
-		processes: map[int64]bool{}, channelsOf: map[int64][]*Channel{}, qps: map[QPKey]*qp{}, srqs: map[uint64]*srq{},
-		resized: map[int64]int64{}, cm: newConnections(),
+		processes: map[int64]bool{}, channelsOf: map[int64][]*Channel{}, qps: map[QPKey]*qp{}, srqs: map[srqKey]*srq{},
+		resized: map[int64]int64{}, devx: newDEVXObjects(), cm: newConnections(),
 	}
 }
 
@@ -105,6 +107,14 @@ func (d *Decoder) Decode(record []byte) {
 		d.modify(view[bpfobj.ProbesModifyRecord](record))
 	case bpfobj.ProbesRecordTypeRECORD_CQ_DESTROY, bpfobj.ProbesRecordTypeRECORD_QP_DESTROY:
 		d.destroy(view[bpfobj.ProbesDestroyRecord](record))
+	case bpfobj.ProbesRecordTypeRECORD_REMAINS:
+		d.remains(record)
+	case bpfobj.ProbesRecordTypeRECORD_DEVX_MADE:
+		d.devxMade(view[bpfobj.ProbesDevxRecord](record))
+	case bpfobj.ProbesRecordTypeRECORD_DEVX_MODIFIED:
+		d.devxModified(view[bpfobj.ProbesDevxRecord](record))
+	case bpfobj.ProbesRecordTypeRECORD_DEVX_DESTROYED:
+		d.devxDestroyed(view[bpfobj.ProbesDestroyRecord](record))
 	case bpfobj.ProbesRecordTypeRECORD_RESIZE:
 		d.resize(view[bpfobj.ProbesThreadRecord](record))
 	}

@@ -54,6 +54,8 @@ type CQ struct {
 	channel *Channel
 	// lastSuccess is the last QP seen to complete work here, which saves a look-up for most completions.
 	lastSuccess int64
+	// cqn is mlx5's own number for it.
+	cqn uint32
 	// place is where its ring was last found, from ibCQ.
 	place queues.CQ
 	ibCQ  uint64
@@ -91,6 +93,9 @@ type Destroyed struct {
 // Channels lists the completion channels of a process.
 func (d *Decoder) Channels(pid int64) []*Channel { return d.channelsOf[pid] }
 
+// Follows reports whether a QP has been announced, and has not gone.
+func (d *Decoder) Follows(key QPKey) bool { return d.qps[key] != nil }
+
 func (d *Decoder) thread(r *bpfobj.ProbesThreadRecord) {
 	tid, pid := int64(r.Header.Tid), int64(r.Pid)
 	d.IntroduceProcess(int64(r.Header.Time), pid)
@@ -123,6 +128,7 @@ func (d *Decoder) createCQ(r *bpfobj.ProbesCqRecord) {
 	d.IntroduceProcess(int64(r.Header.Time), pid)
 	cq := &CQ{Address: r.Cq, Device: int64(r.Device), number: d.cqNumbers.take()}
 	d.cqs.Set(r.Cq, cq)
+	d.devx.nameCQ(cq, r.Cqn)
 	body := event.CQ{CQ: cq.number, Device: cq.Device, PID: pid, Size: int64(r.Size)}
 	if r.Channel != 0 {
 		cq.channel = d.channel(r.Channel)
@@ -164,6 +170,7 @@ func (d *Decoder) dropCQ(header *bpfobj.ProbesHeader, address uint64) {
 	d.listener.QueueGone(queues.Gone{Time: int64(header.Time), CQ: cq.number})
 	put(d, header, event.CQDestroy{CQ: cq.number})
 	d.cqs.Delete(address)
+	d.devx.forgetCQ(cq)
 	d.cqNumbers.release(cq.number)
 	channel := cq.channel
 	if channel == nil {

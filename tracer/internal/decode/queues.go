@@ -3,6 +3,9 @@
 package decode
 
 import (
+	"slices"
+	"unsafe"
+
 	"github.com/rdmatrace/rdmatrace/internal/schema/event"
 	"github.com/rdmatrace/rdmatrace/tracer/internal/bpfobj"
 	"github.com/rdmatrace/rdmatrace/tracer/internal/queues"
@@ -18,15 +21,22 @@ type QueueListener interface {
 	CQPlaced(queues.CQ)
 	QPPlaced(queues.QP)
 	SRQPlaced(queues.SRQ)
+	Remains(queues.Remains)
 	QueueGone(queues.Gone)
 }
 
 // srq is a shared receive queue, which is known for as long as a traced QP uses it.
 type srq struct {
-	address uint64
-	users   int
-	place   queues.SRQ
-	told    bool
+	srqKey
+	users int
+	place queues.SRQ
+	told  bool
+}
+
+// srqKey has one of its members.
+type srqKey struct {
+	ibSRQ uint64
+	devx  devxName
 }
 
 func (d *Decoder) placeCQ(cq *CQ, r *bpfobj.ProbesCqRecord) {
@@ -49,15 +59,15 @@ func (d *Decoder) newQP(r *bpfobj.ProbesQpRecord) *qp {
 	created.place.Existing, created.place.Handle = r.Existing != 0, r.Handle
 	d.qps[QPKey{created.place.Device, created.place.QPN}] = created
 	if r.Srq != 0 {
-		d.share(created, r.Srq)
+		d.share(created, srqKey{ibSRQ: r.Srq})
 	}
 	return created
 }
 
-func (d *Decoder) share(user *qp, address uint64) {
-	if user.shared = d.srqs[address]; user.shared == nil {
-		user.shared = &srq{address: address, place: queues.SRQ{Place: user.place.Place, Shared: d.srqNumbers.take()}}
-		d.srqs[address] = user.shared
+func (d *Decoder) share(user *qp, key srqKey) {
+	if user.shared = d.srqs[key]; user.shared == nil {
+		user.shared = &srq{srqKey: key, place: queues.SRQ{Place: user.place.Place, Shared: d.srqNumbers.take()}}
+		d.srqs[key] = user.shared
 	}
 	user.shared.users++
 	user.place.Shared = user.shared.place.Shared
@@ -66,7 +76,7 @@ func (d *Decoder) share(user *qp, address uint64) {
 func (d *Decoder) placeQP(created *qp, ibQP uint64) {
 	if shared := created.shared; shared != nil && !shared.told {
 		shared.told = true
-		d.listener.LocateSRQ(&shared.place, shared.address)
+		d.listener.LocateSRQ(&shared.place, shared.ibSRQ)
 		d.listener.SRQPlaced(shared.place)
 	}
 	d.listener.LocateQP(&created.place, ibQP)
@@ -96,7 +106,7 @@ func (d *Decoder) forgetQP(time int64, key QPKey) {
 		return
 	}
 	if shared.users--; shared.users == 0 {
-		delete(d.srqs, shared.address)
+		delete(d.srqs, shared.srqKey)
 		d.srqNumbers.release(shared.place.Shared)
 		d.listener.QueueGone(queues.Gone{Time: time, Shared: shared.place.Shared})
 	}
@@ -121,8 +131,8 @@ func (d *Decoder) FollowResizes() {
 		}
 	}
 	for _, shared := range d.srqs {
-		if time, found := d.resized[shared.place.PID], shared.place; time != 0 && !found.DEVX {
-			if d.listener.LocateSRQ(&found, shared.address); found != shared.place {
+		if time, found := d.resized[shared.place.PID], shared.place; time != 0 && shared.ibSRQ != 0 {
+			if d.listener.LocateSRQ(&found, shared.ibSRQ); found != shared.place {
 				found.Time, found.Existing = time, true
 				shared.place = found
 				d.listener.SRQPlaced(found)
@@ -130,4 +140,19 @@ func (d *Decoder) FollowResizes() {
 		}
 	}
 	clear(d.resized)
+}
+
+// remains takes a record that ends with its last remnant.
+func (d *Decoder) remains(record []byte) {
+	var r bpfobj.ProbesRemainsRecord
+	copy(unsafe.Slice((*byte)(unsafe.Pointer(&r)), unsafe.Sizeof(r)), record)
+	cq := d.cqs.Get(r.Cq)
+	if cq == nil || cq.place.Format != queues.MLX5 {
+		return
+	}
+	found := queues.Remains{Time: int64(r.Header.Time), CQ: cq.number}
+	for _, remnant := range slices.Backward(r.Remnants[:r.Count]) {
+		found.Entries = append(found.Entries, slices.Repeat([]queues.Control{remnant.Control}, int(remnant.Run))...)
+	}
+	d.listener.Remains(found)
 }

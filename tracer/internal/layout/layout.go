@@ -8,7 +8,9 @@
 package layout
 
 import (
+	"cmp"
 	"fmt"
+	"os"
 	"slices"
 
 	"github.com/cilium/ebpf/btf"
@@ -32,7 +34,6 @@ type Layout struct {
 	// Existing decodes a driver's own QP, by the driver's name, where its layout is known.
 	Existing map[string]DriverQP
 	// These lead from an object to its rings.
-	Pinned Pinned
 	Mlx5   Mlx5
 	Rxe    Rxe
 	Rdmavt Rdmavt
@@ -74,6 +75,9 @@ func Load(cache *btf.Cache, modules []facts.Module) (*Layout, error) {
 	}
 	if undescribed("ib_core", "ib_uverbs", "rdma_cm", "mlx5_ib") {
 		l.measure(cache, types)
+	}
+	if _, err := os.Stat("/sys/module/mlx5_ib"); err == nil {
+		l.Probes.Mlx5CqMemory = cmp.Or(l.Mlx5.CQ.Memory, l.Probes.Mlx5CqCore)
 	}
 	return l, nil
 }

@@ -2,10 +2,41 @@
 
 package layout
 
-import "cmp"
+import (
+	"cmp"
 
-// Pinned describes an ib_umem, which is user memory that the kernel holds for an adapter. Flags follow its address.
-type Pinned struct{ Device, Owner, Length, Address uint32 }
+	"github.com/rdmatrace/rdmatrace/internal/schema/event"
+)
+
+// Pinned is what an ib_umem says: user memory that the kernel holds for an adapter.
+type Pinned struct {
+	Device, Owner, Address, Length uint64
+	// Foreign memory is a dma-buf or a GPU's, or is paged on demand. Its address is not one to read.
+	Foreign bool
+}
+
+// PinnedSize is how much of an ib_umem Pinned needs. Flags follow its address.
+func (l *Layout) PinnedSize() uint32 { return l.Probes.UmemAddress + pointerSize + 1 }
+
+// Pinned decodes an ib_umem.
+func (l *Layout) Pinned(umem []byte) Pinned {
+	// The flags after this one are is_odp, is_dmabuf, and the vendor's is_peer.
+	const writable = 1
+	m, p := memory(umem), &l.Probes
+	owner := m.at(p.UmemOwner, pointerSize)
+	return Pinned{
+		Device: m.at(p.UmemDevice, pointerSize), Owner: owner, Address: m.at(p.UmemAddress, pointerSize), Length: m.at(p.UmemLength, pointerSize),
+		Foreign: owner == 0 || m.at(p.UmemAddress+pointerSize, 1)&^writable != 0,
+	}
+}
+
+// Obstacle is what keeps a queue in this memory from being read.
+func (p Pinned) Obstacle() event.Obstacle {
+	if p.Foreign {
+		return event.InDeviceMemory
+	}
+	return event.NoObstacle
+}
 
 // Mlx5 says where mlx5_ib keeps the addresses of user queues. An offset is 0 if no BTF gives it.
 // Such members are found in the queues themselves, by what they point to.
@@ -37,10 +68,9 @@ type Rdmavt struct {
 }
 
 func (l *Layout) findQueues(r *resolver) {
-	l.Pinned = Pinned{
-		Device: r.or("ib_umem.ibdev", 0), Owner: r.or("ib_umem.owning_mm", pointerSize),
-		Length: r.or("ib_umem.length", 3*pointerSize), Address: r.or("ib_umem.address", 4*pointerSize),
-	}
+	p := &l.Probes
+	p.UmemDevice, p.UmemOwner = r.or("ib_umem.ibdev", 0), r.or("ib_umem.owning_mm", pointerSize)
+	p.UmemLength, p.UmemAddress = r.or("ib_umem.length", 3*pointerSize), r.or("ib_umem.address", 4*pointerSize)
 	l.Mlx5 = Mlx5{
 		CQ:         Mlx5Queue{r.or("mlx5_ib_cq.buf.umem", 0), r.or("mlx5_ib_cq.db.u", 0)},
 		QP:         Mlx5Queue{r.or("mlx5_ib_qp.trans_qp.base.ubuffer.umem", 0), r.or("mlx5_ib_qp.db.u", 0)},

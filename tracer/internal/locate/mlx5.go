@@ -26,42 +26,23 @@ const (
 	leastReceiveShift, greatestReceiveShift = 4, 12
 )
 
-// pinned is what an ib_umem holds.
-type pinned struct {
-	address, length uint64
-	// foreign memory is a dma-buf or a GPU's, or is paged on demand. Its address is not one to read.
-	foreign bool
-}
-
-func (p pinned) obstacle() event.Obstacle {
-	if p.foreign {
-		return event.InDeviceMemory
-	}
-	return event.NoObstacle
-}
-
 // pinnedAt reads an ib_umem, if that is what lies at address and the device is its own.
-func (l *Locator) pinnedAt(address, device uint64) (memory pinned, found bool) {
-	// The flags after this one mark what is not ordinary memory: is_odp, is_dmabuf, and the vendor's is_peer.
-	const writable = 1
-	at := l.layout.Pinned
-	umem := l.read(address, at.Address+pointerSize+4)
-	memory = pinned{address: umem.word(at.Address), length: umem.word(at.Length)}
-	memory.foreign = umem.word(at.Owner) == 0 || umem.number(at.Address+pointerSize)&0xff&^writable != 0
-	return memory, umem != nil && umem.word(at.Device) == device && (umem.word(at.Owner) == 0 || inKernel(umem.word(at.Owner))) &&
-		memory.length != 0 && !inKernel(memory.length) && !inKernel(memory.address)
+func (l *Locator) pinnedAt(address, device uint64) (memory layout.Pinned, found bool) {
+	memory = l.layout.Pinned(l.read(address, l.layout.PinnedSize()))
+	return memory, memory.Device == device && (memory.Owner == 0 || inKernel(memory.Owner)) &&
+		memory.Length != 0 && !inKernel(memory.Length) && !inKernel(memory.Address)
 }
 
 // mlx5Queue is a driver's CQ, QP or SRQ.
 type mlx5Queue struct {
 	copied
-	ring, page pinned
+	ring, page layout.Pinned
 	record     uint64
 	// at is kept for the next queue only once this one has proved sound.
 	at layout.Mlx5Queue
 }
 
-func (q *mlx5Queue) obstacle() event.Obstacle { return cmp.Or(q.ring.obstacle(), q.page.obstacle()) }
+func (q *mlx5Queue) obstacle() event.Obstacle { return cmp.Or(q.ring.Obstacle(), q.page.Obstacle()) }
 
 // mlx5Queue finds a ring and a doorbell record. Without BTF they are behind the first pointer to an ib_umem,
 // and the first to a list's entry that has one. The object's first member is its device.
@@ -77,7 +58,7 @@ func (l *Locator) mlx5Queue(address uint64, reach uint32, at layout.Mlx5Queue) (
 			return false
 		}
 		q.page, found = l.pinnedAt(l.pointer(q.word(offset)+uint64(l.mlx5.PageMemory)), device)
-		return found && q.page.length <= uint64(os.Getpagesize())
+		return found && q.page.Length <= uint64(os.Getpagesize())
 	}
 	if q.at = at; at.Memory == 0 || at.RecordPage == 0 {
 		q.at = layout.Mlx5Queue{Memory: q.first(pointerSize, pointerSize, isRing), RecordPage: q.first(pointerSize, pointerSize, isRecordPage)}
@@ -86,7 +67,7 @@ func (l *Locator) mlx5Queue(address uint64, reach uint32, at layout.Mlx5Queue) (
 		return q, false
 	}
 	inPage := uint64(os.Getpagesize() - 1)
-	q.record = q.page.address&^inPage | q.word(q.at.RecordPage+pointerSize)&inPage
+	q.record = q.page.Address&^inPage | q.word(q.at.RecordPage+pointerSize)&inPage
 	return q, true
 }
 
@@ -97,7 +78,7 @@ func (l *Locator) mlx5CQ(cq *queues.CQ, address uint64) event.Obstacle {
 	if !found || !powerOfTwo(entries) {
 		return event.Unlocated
 	}
-	stride := uint32(q.ring.length / uint64(entries))
+	stride := uint32(q.ring.Length / uint64(entries))
 	if stride != blockSize && stride != 2*blockSize {
 		return event.Unlocated
 	}
@@ -107,7 +88,7 @@ func (l *Locator) mlx5CQ(cq *queues.CQ, address uint64) event.Obstacle {
 	if l.mlx5.CQFlags == 0 {
 		l.mlx5.CQFlags = q.findCQFlags(address, stride)
 	}
-	cq.Record, cq.Ring = q.record, queues.Ring{Address: q.ring.address, Entries: entries, Stride: stride}
+	cq.Record, cq.Ring = q.record, queues.Ring{Address: q.ring.Address, Entries: entries, Stride: stride}
 	cq.IgnoresOverruns = l.mlx5.CQFlags == 0 || q.number(l.mlx5.CQFlags)&ignoreOverruns != 0
 	if l.mlx5.Arming != 0 {
 		cq.Arming = address + uint64(l.mlx5.Arming)
@@ -154,14 +135,14 @@ func (l *Locator) mlx5QP(qp *queues.QP, address uint64) event.Obstacle {
 	// Without BTF the two queues are known by filling the buffer. The kernel limits the posts only to the receive queue.
 	sendsAt := cmp.Or(l.mlx5.Sends, q.first(q.at.RecordPage, 4, func(at uint32) bool {
 		return q.number(at+wqShift) == blockShift && q.number(at+wqMostPosted) == 0 &&
-			uint64(q.number(at+wqOffset))+uint64(q.number(at))<<blockShift == q.ring.length
+			uint64(q.number(at+wqOffset))+uint64(q.number(at))<<blockShift == q.ring.Length
 	}))
 	sends := q.number(sendsAt)
-	start := q.ring.length - uint64(sends)<<blockShift
+	start := q.ring.Length - uint64(sends)<<blockShift
 	fillsStart := func(count, shift uint32) bool {
 		return powerOfTwo(count) && shift >= leastReceiveShift && shift <= greatestReceiveShift && uint64(count)<<shift == start
 	}
-	if sendsAt == 0 || sends != 0 && !powerOfTwo(sends) || start > q.ring.length {
+	if sendsAt == 0 || sends != 0 && !powerOfTwo(sends) || start > q.ring.Length {
 		return event.Unlocated
 	}
 	if start != 0 {
@@ -172,10 +153,10 @@ func (l *Locator) mlx5QP(qp *queues.QP, address uint64) event.Obstacle {
 		if at == 0 || !fillsStart(receives, shift) {
 			return event.Unlocated
 		}
-		qp.Receive = queues.Ring{Address: q.ring.address, Entries: receives, Stride: 1 << shift}
+		qp.Receive = queues.Ring{Address: q.ring.Address, Entries: receives, Stride: 1 << shift}
 	}
 	l.mlx5.QP = q.at
-	qp.Record, qp.Send = q.record, queues.Ring{Address: q.ring.address + start, Entries: sends, Stride: blockSize}
+	qp.Record, qp.Send = q.record, queues.Ring{Address: q.ring.Address + start, Entries: sends, Stride: blockSize}
 	return q.obstacle()
 }
 
@@ -187,13 +168,13 @@ func (l *Locator) mlx5SRQ(srq *queues.SRQ, address uint64) event.Obstacle {
 	// In struct mlx5_core_srq, two limits on segments lie between the count and the log of an entry's size.
 	at := cmp.Or(l.mlx5.SharedReceives, q.first(4, pointerSize, func(at uint32) bool {
 		shift := q.number(at + 4 + 2*pointerSize)
-		return shift > leastReceiveShift && shift <= greatestReceiveShift && uint64(q.number(at))<<shift == q.ring.length
+		return shift > leastReceiveShift && shift <= greatestReceiveShift && uint64(q.number(at))<<shift == q.ring.Length
 	}))
 	entries := q.number(at)
 	if at == 0 || !powerOfTwo(entries) {
 		return event.Unlocated
 	}
 	l.mlx5.SRQ = q.at
-	srq.Record, srq.Ring = q.record, queues.Ring{Address: q.ring.address, Entries: entries, Stride: uint32(q.ring.length / uint64(entries))}
+	srq.Record, srq.Ring = q.record, queues.Ring{Address: q.ring.Address, Entries: entries, Stride: uint32(q.ring.Length / uint64(entries))}
 	return q.obstacle()
 }

@@ -33,6 +33,11 @@ func (s *Set) loadInspectors() error {
 			return fmt.Errorf("this kernel cannot run the probes, which need 5.10 or later: %w", err)
 		}
 	}
+	if s.Layout.Probes.Mlx5CqMemory != 0 {
+		if _, err := s.load(programKey{name: bpfobj.ProbesProgWatchDevx}); err != nil {
+			return fmt.Errorf("this kernel cannot run the probes for mlx5: %w", err)
+		}
+	}
 	pid, err := s.run(bpfobj.ProbesProgOwnPid)
 	if err != nil {
 		return fmt.Errorf("this kernel cannot run the probes, which need 5.10 or later: %w", err)
@@ -46,7 +51,7 @@ func (s *Set) loadInspectors() error {
 
 func (s *Set) run(name string, args ...uint64) (uint32, error) {
 	// The kernel wants no fewer arguments than a program reads.
-	var context [3 * 8]byte
+	var context [4 * 8]byte
 	for i, arg := range args {
 		binary.NativeEndian.PutUint64(context[8*i:], arg)
 	}
@@ -103,9 +108,9 @@ func (s *Set) InspectCQ(tid int64, cq uint64, path event.Path) error {
 	return err
 }
 
-// AdoptObject starts to trace a uobject, if it is a CQ or a QP.
-func (s *Set) AdoptObject(uobject uint64) error {
-	_, err := s.run(bpfobj.ProbesProgAdoptObject, uobject)
+// AdoptObject starts to trace a uobject, if it is a CQ, a QP or DEVX memory.
+func (s *Set) AdoptObject(uobject uint64, pid uint32) error {
+	_, err := s.run(bpfobj.ProbesProgAdoptObject, uobject, uint64(pid))
 	return err
 }
 

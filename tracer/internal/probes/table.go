@@ -135,8 +135,12 @@ var table = []probe{
 	{event.SeesMlx5, mlx5, entry, "mlx5_cq_tasklet_cb", "mlx5_tasklet", driver},
 	{event.SeesMlx5, mlx5, entry, "mlx5_add_cq_to_tasklet", "mlx5_cq_found", driver},
 
+	{event.SeesObjects, mlx5, entry, "taskstats_exit", "process_ending", optional},
 	{event.SeesDEVX, mlx5, entry, "destroy_hw_idr_uobject", "object_destroyed", 0},
 	{event.SeesDEVX, mlx5, entry, "alloc_commit_idr_uobject", "object_made", 0},
+	{event.SeesDEVX, mlx5, exit, "mlx5_ib_handler_MLX5_IB_METHOD_DEVX_OBJ_MODIFY", "object_modified", 0},
+	{event.SeesDEVX, mlx5, entry, "mlx5_cmd_do", "firmware_command", afterExit},
+	{event.SeesDEVX, mlx5, entry, "mlx5_cmd_exec", "firmware_command", fallback},
 
 	{event.SeesHfi1, hfi1, rawTracepoint, "hfi1_receive_interrupt", "hfi1_interrupt", driver},
 	{event.SeesHfi1, hfi1, entry, "receive_context_thread", "hfi1_thread", driver},
