@@ -42,8 +42,9 @@ func TestInstall(t *testing.T) {
 	wantContains(t, hostShell(t, prefix, "zcat share/man/man1/rdmatrace-record.1.gz"), `.B \-\-stalls\-only`, ".SH EXAMPLES")
 	wantContains(t, hostShell(t, prefix, "cat share/doc/rdmatrace/THIRD-PARTY-LICENSES"),
 		"github.com/cilium/ebpf", "github.com/klauspost/compress/zstd/internal/xxhash", "uplot", "The Go Authors")
-	hostShell(t, "..", "make uninstall"+settings)
-	if left := hostShell(t, prefix, "find . -type f"); left != "" {
+	hostShell(t, prefix, "touch bin/rdmatrace-recorder")
+	wantContains(t, hostShell(t, "..", "make uninstall 2>&1"+settings), "bin/rdmatrace-recorder is left")
+	if left := hostShell(t, prefix, "find . -type f"); left != "./bin/rdmatrace-recorder\n" {
 		t.Errorf("make uninstall leaves:\n%s", left)
 	}
 }
@@ -69,6 +70,12 @@ func TestPackages(t *testing.T) {
 
 func testPackageContents(t *testing.T, dist string) {
 	hostShell(t, dist, "sha256sum --quiet -c SHA256SUMS")
+	// tar restores a folder's mode where it would restore its owner, which only root could see.
+	const asDocumented = `options=$(grep -oP 'sudo tar -xf FILE -C /usr/local \K[^\x60]*' ../docs/install.md); mkdir -m 700 "$root/bin"
+		tar -xpf "$dist"/*linux*.tar.gz -C "$root" $options; test -x "$root/bin/rdmatrace"; stat -c %a "$root/bin"`
+	if mode := hostShell(t, ".", "dist="+lab.Quote(dist)+" root="+lab.Quote(t.TempDir())+"; "+asDocumented); mode != "700\n" {
+		t.Errorf("the documented tar command gives a folder that exists the mode %s", mode)
+	}
 	for _, list := range []string{"tar -tf *linux*.tar.gz", "dpkg -c *.deb", "rpm -qlp *.rpm"} {
 		wantContains(t, hostShell(t, dist, list), installedFiles...)
 	}

@@ -31,6 +31,9 @@ type Options struct {
 	Version string
 	// Command is the command line that the header remembers. Nil means os.Args.
 	Command []string
+	// Warn, if set, is given a sentence as soon as the trace stops keeping everything: near MaxSize, at it,
+	// and when a write fails. It must not block.
+	Warn func(string)
 	// Watch, if set, is given the trace's header. What it returns is shown each event that a
 	// diagnosis may depend on, while recording. That must be quick, and must not keep the event.
 	Watch func(trace.Header) func(*trace.Event)

@@ -158,6 +158,7 @@ func (t *Tracer) open(out io.Writer, options Options) (err error) {
 	if t.file, err = output.NewFile(out, t.meta, options.MaxSize, options.Watch); err != nil {
 		return err
 	}
+	t.file.Warn = options.Warn
 	t.queue = output.NewQueue(t.file)
 	t.decoder = decode.New(t.queue, listener{t, locate.New(t.probes, t.probes.Layout)}, t.probes.Layout.Modify, t.meta.Stall)
 	t.losses = lossCounts{ledger: t.probes.Losses(now), skipsChecked: t.meta.Start}

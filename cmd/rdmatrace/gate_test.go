@@ -79,6 +79,23 @@ func TestAGateFailsOnAFolderWithAnUnreadableTrace(t *testing.T) {
 	}
 }
 
+func TestBadValuesAndStreamsAreRefusedWithTheRemedy(t *testing.T) {
+	for line, want := range map[string]string{
+		"report --stall 10 t.rdt":       `--stall "10": give a number with a unit, such as`,
+		"record -a --duration 1day":     "such as 500us",
+		"record -a --max-size lots":     "such as 500M",
+		"run pingpong --size 4K":        "such as 4096",
+		"record -o - -- true":           "mixed into the trace",
+		"record -o /dev/stdout -- true": "mixed into the trace",
+		"record -a -o /dev/stderr":      "another use",
+		"run pingpong -o -":             "mixed into the trace",
+	} {
+		if status, _, stderr := runForOutput(line); status != exitUsage || !strings.Contains(stderr, want) {
+			t.Errorf("%s: status %d and %q", line, status, stderr)
+		}
+	}
+}
+
 func TestMinorGroupsAreFoldedUnlessAllAreAskedFor(t *testing.T) {
 	t.Chdir(t.TempDir())
 	check(t, os.WriteFile("t.rdt", traceOf(t, "mlx5", tracetest.Sleeps(100, 756), tracetest.Counts(112, "rnr_nak_retry_err"),

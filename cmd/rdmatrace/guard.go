@@ -42,7 +42,7 @@ func guard(work func() error) error {
 	}
 	limit := debug.SetMemoryLimit(-1)
 	signals := make(chan os.Signal, 1)
-	for _, fatal := range []os.Signal{os.Interrupt, syscall.SIGTERM} {
+	for _, fatal := range []os.Signal{os.Interrupt, syscall.SIGTERM, syscall.SIGHUP} {
 		if !signal.Ignored(fatal) {
 			signal.Notify(signals, fatal)
 		}
@@ -56,6 +56,7 @@ func guard(work func() error) error {
 		case err := <-done:
 			return err
 		case fatal := <-signals:
+			interrupted.Store(true)
 			return exitError{status: 128 + int(fatal.(syscall.Signal))}
 		case <-tick:
 			// Stop short of the limit, near which the garbage collector would run without pause.

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -80,16 +81,22 @@ func TestReadersStopAtTheMemoryLimit(t *testing.T) {
 func TestSignalLeavesNoFile(t *testing.T) {
 	// Redacting this much text takes minutes, so the signal is sure to come first.
 	path := repeated(t, event.NewText(1, event.CMAddress{}, strings.Repeat("1.", 100_000)), 1000)
-	cmd := ownProcess(t, path, "bundle --redact .")
-	check(t, cmd.Start())
-	for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
-		if entries, _ := os.ReadDir(cmd.Dir); len(entries) > 1 {
-			break
+	for _, fatal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGHUP} {
+		// Under nohup the command would inherit an ignored SIGHUP, which a caught one does not pass on.
+		caught := make(chan os.Signal, 1)
+		signal.Notify(caught, fatal)
+		cmd := ownProcess(t, path, "bundle --redact .")
+		check(t, cmd.Start())
+		signal.Stop(caught)
+		for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
+			if entries, _ := os.ReadDir(cmd.Dir); len(entries) > 1 {
+				break
+			}
 		}
+		check(t, cmd.Process.Signal(fatal))
+		if _ = cmd.Wait(); cmd.ProcessState.ExitCode() != 128+int(fatal) {
+			t.Errorf("it ended with %v", cmd.ProcessState)
+		}
+		wantOnlyTheTrace(t, path)
 	}
-	check(t, cmd.Process.Signal(syscall.SIGTERM))
-	if _ = cmd.Wait(); cmd.ProcessState.ExitCode() != 128+int(syscall.SIGTERM) {
-		t.Errorf("it ended with %v", cmd.ProcessState)
-	}
-	wantOnlyTheTrace(t, path)
 }

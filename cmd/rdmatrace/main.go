@@ -8,6 +8,7 @@ import (
 	"runtime/debug"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 )
 
 // Exit statuses. Scripts depend on them.
@@ -37,7 +38,12 @@ func usageErrorf(format string, args ...any) error {
 }
 
 func main() {
-	os.Exit(execute(guardReaders(newRootCommand())))
+	root := guardReaders(newRootCommand())
+	messages, flush := standardError()
+	root.SetErr(messages)
+	status := execute(root)
+	flush()
+	os.Exit(status)
 }
 
 func newRootCommand() *cobra.Command {
@@ -56,7 +62,26 @@ func newRootCommand() *cobra.Command {
 		root.AddCommand(newCommand())
 	}
 	addBuiltinCommands(root)
+	root.SetFlagErrorFunc(withExample)
 	return root
+}
+
+// valueExamples are by the type of a flag's value.
+var valueExamples = map[string]string{
+	"duration": "a number with a unit, such as 500us, 10ms, 30s or 1h30m",
+	"int":      "a whole number in digits, such as 4096",
+	"int64":    "a whole number in digits, such as 4096",
+	"intSlice": "whole numbers with commas between, such as 1,2,5",
+}
+
+// withExample says what a bad value should look like, in place of what its parser tripped over.
+func withExample(_ *cobra.Command, err error) error {
+	if bad, ok := errors.AsType[*pflag.InvalidValueError](err); ok {
+		if example, known := valueExamples[bad.GetFlag().Value.Type()]; known {
+			return fmt.Errorf("--%s %q: give %s", bad.GetFlag().Name, bad.GetValue(), example)
+		}
+	}
+	return err
 }
 
 // execute runs the command line and gives the exit status.

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/rdmatrace/rdmatrace/internal/present/text"
 	"github.com/rdmatrace/rdmatrace/internal/record/launch"
+	"github.com/rdmatrace/rdmatrace/internal/record/ranks"
 	"github.com/rdmatrace/rdmatrace/internal/record/session"
 )
 
@@ -20,7 +22,11 @@ func needsSharedRecorder() bool { return session.MustJoin() }
 // is the command's whatever becomes of the recording: a launcher would end the job on any other.
 func (r *recordCommand) launchShared(cmd *cobra.Command, child *launch.Child) (int, error) {
 	rank, err := r.join(cmd)
-	if err != nil {
+	if errors.Is(err, ranks.ErrSquatted) {
+		// Another user must not be able to keep a job from running.
+		cmd.PrintErrln(text.Safe("rdmatrace: warning: the command runs untraced: " + err.Error()))
+		return runUntraced(child)
+	} else if err != nil {
 		return exitRecorderFailed, err
 	}
 	if err := child.Start(); err != nil {
@@ -40,6 +46,14 @@ func (r *recordCommand) launchShared(cmd *cobra.Command, child *launch.Child) (i
 	if running != 0 {
 		cmd.PrintErrf("rdmatrace: the command is left running, as pid %d\n", running)
 	}
+	return status, nil
+}
+
+func runUntraced(child *launch.Child) (int, error) {
+	if err := child.Start(); err != nil {
+		return launch.StatusOf(err), err
+	}
+	status, _ := child.Leave()
 	return status, nil
 }
 

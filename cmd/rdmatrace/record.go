@@ -79,6 +79,9 @@ func (r *recordCommand) run(cmd *cobra.Command, command []string) error {
 	if err := r.check(); err != nil {
 		return err
 	}
+	if err := r.checkStream(len(command) > 0); err != nil {
+		return err
+	}
 	// A closed standard error must not cost the trace its end.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	if len(command) == 0 {
@@ -117,6 +120,7 @@ func (r *recordCommand) attach(cmd *cobra.Command) error {
 	cmd.PrintErrf("rdmatrace: recording to %s; press Ctrl-C to stop\n", text.Safe(s.Path()))
 	select {
 	case <-signals:
+		interrupted.Store(true)
 	case <-r.timeLimit():
 	case <-launch.AllEnded(r.options.PIDs):
 	}
@@ -130,6 +134,7 @@ func (r *recordCommand) launch(cmd *cobra.Command, command []string) (int, error
 	if err != nil {
 		return launch.StatusOf(err), err
 	}
+	defer func() { interrupted.Store(child.Interrupted()) }()
 	if needsSharedRecorder() {
 		return r.launchShared(cmd, child)
 	}

@@ -8,8 +8,10 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/term"
 
 	"github.com/rdmatrace/rdmatrace/internal/analyse/model"
+	"github.com/rdmatrace/rdmatrace/internal/base/safefile"
 	"github.com/rdmatrace/rdmatrace/internal/record/ranks"
 	"github.com/rdmatrace/rdmatrace/internal/record/session"
 	"github.com/rdmatrace/rdmatrace/tracer"
@@ -32,7 +34,7 @@ type recordFlags struct {
 
 func (f *recordFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
-	flags.StringVarP(&f.output, "output", "o", "", "write the trace to `FILE`, where %h is the host, %p the pid and %r the rank (default: rdmatrace-DATE-TIME.rdt)")
+	flags.StringVarP(&f.output, "output", "o", "", "write the trace to `FILE`, where %h is the host, %p the pid and %r the rank; - is standard output (default: rdmatrace-DATE-TIME.rdt)")
 	flags.BoolVar(&f.force, "force", false, "replace FILE if it exists")
 	flags.DurationVar(&f.options.Stall, "stall", model.DefaultThreshold, "shortest wait that counts as a stall")
 	flags.BoolVar(&f.options.StallsOnly, "stalls-only", false, "keep detail only around stalls, and histograms of the rest")
@@ -55,7 +57,27 @@ func (f *recordFlags) check() (err error) {
 	if f.path, err = ranks.Expand(f.output, hostName, os.Getpid(), ranks.Detect(os.Getenv)); err != nil {
 		return usageErrorf("--output: %w", err)
 	}
+	if isStdout(f.path) {
+		f.path = "/dev/stdout"
+	}
 	f.options.Version = toolVersion()
+	return nil
+}
+
+// checkStream refuses a standard stream that would not carry the trace alone. It is valid after check.
+func (f *recordFlags) checkStream(outputInUse bool) error {
+	switch fd, is := safefile.Descriptor(f.path); {
+	case !is || fd > 2:
+		return nil
+	case fd != 1:
+		return usageErrorf("-o %s: that stream has another use; name a file, or - for the standard output", f.output)
+	case outputInUse:
+		return usageErrorf("-o %s: the command's own output would be mixed into the trace; name a file, or a pipe as in -o >(ssh HOST 'cat >app.rdt')", f.output)
+	case term.IsTerminal(fd):
+		return usageErrorf("-o %s: a trace is binary; pipe or redirect it, or name a file", f.output)
+	case sameFile("/dev/stdout", "/dev/stderr") && !sameFile("/dev/stdout", os.DevNull):
+		return usageErrorf("-o %s: messages would be mixed into the trace; send the standard error elsewhere", f.output)
+	}
 	return nil
 }
 

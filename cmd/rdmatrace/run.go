@@ -78,6 +78,9 @@ func (f *runFlags) options() (workload.Options, error) {
 	if err := f.record.check(); err != nil {
 		return options, err
 	}
+	if err := f.record.checkStream(true); err != nil {
+		return options, err
+	}
 	if f.timeout <= 0 {
 		return options, usageErrorf("--timeout must be positive")
 	}
@@ -203,6 +206,7 @@ func measure(ctx context.Context, cmd *cobra.Command, e experiment, options work
 	err = e.run(ctx, options, columns)
 	status.show("")
 	if ctx.Err() != nil {
+		interrupted.Store(true)
 		status.notice("interrupted")
 	}
 	err = cmp.Or(err, columns.Flush())

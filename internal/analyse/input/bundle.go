@@ -11,8 +11,6 @@ import (
 	"github.com/klauspost/compress/gzip"
 )
 
-const gzipMagic = "\x1f\x8b"
-
 // The limits of a bundle, checked before a file is read.
 const (
 	maxBundleFiles = 1 << 16
@@ -21,38 +19,44 @@ const (
 
 var errBrokenBundle = errors.New("not a bundle, or one that is damaged or cut short; copy the file again")
 
+var errPastLimits = fmt.Errorf("past a bundle's limits of %d files and 1 TiB", maxBundleFiles)
+
 // member is the place of a file in a bundle.
 type member struct {
-	stream *gzipStream
+	stream *stream
 	// skip is the stream's bytes before the file.
 	skip int64
 }
 
-// listBundle finds the traces in a .tar.gz. With errBrokenBundle it gives those that it reached.
-// Names in the archive are only ever shown: nothing is written to disk.
+// listBundle finds the traces in a .tar.gz.
 func listBundle(name string, bundle io.Reader) ([]Trace, error) {
 	content := &streams{in: countingReader{Reader: bufio.NewReader(bundle)}, ended: true}
-	archive := tar.NewReader(content)
+	return listArchive(name, name, tar.NewReader(content), func() member { return content.at })
+}
+
+// listArchive asks here for the place that has been read up to. With errBrokenBundle it gives the traces that it reached.
+// Names in the archive are only ever shown: nothing is written to disk.
+func listArchive(name, file string, archive *tar.Reader, here func() member) ([]Trace, error) {
 	var traces []Trace
 	var total int64
 	for files := 0; ; files++ {
 		header, err := archive.Next()
 		switch {
 		case errors.Is(err, io.EOF) && len(traces) == 0:
-			return nil, fmt.Errorf("this archive holds no %s file", Extension)
+			return nil, errNoTrace
 		case errors.Is(err, io.EOF):
 			return traces, nil
 		case err != nil:
 			return traces, errBrokenBundle
 		case files == maxBundleFiles || header.Size > maxBundleBytes-total:
-			return nil, fmt.Errorf("past a bundle's limits of %d files and 1 TiB", maxBundleFiles)
+			return nil, errPastLimits
 		}
 		total += max(header.Size, 0)
 		if header.Typeflag == tar.TypeReg && isTraceName(path.Base(header.Name)) {
-			here := content.at
-			here.stream.traces++
-			traces = append(traces, Trace{Name: name + ":" + printable(header.Name), Path: name, Listed: true,
-				Size: header.Size, member: &here})
+			place := here()
+			place.stream.traces++
+			found := Trace{Name: name + ":" + printable(header.Name), Path: file, Listed: true, stored: header.Size, member: &place}
+			traces = append(traces, found.measured(withHead(archive)))
 		}
 	}
 }
@@ -67,7 +71,7 @@ type streams struct {
 
 func (s *streams) Read(p []byte) (int, error) {
 	if s.ended {
-		s.at = member{stream: &gzipStream{offset: s.in.count}}
+		s.at = member{stream: &stream{offset: s.in.count, layers: []layer{gunzip}}}
 		if err := s.gzip.Reset(&s.in); errors.Is(err, io.EOF) {
 			// A whole archive has ended before its file does.
 			return 0, io.ErrUnexpectedEOF

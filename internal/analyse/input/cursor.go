@@ -4,25 +4,23 @@ import (
 	"io"
 	"slices"
 	"sync"
-
-	"github.com/klauspost/compress/gzip"
 )
 
 // mostIdleCursors is one for each trace that may be read at a time.
 const mostIdleCursors = 16
 
-// cursor is a place in a gzip stream of a bundle.
+// cursor is a place in a stream of an archive.
 type cursor struct {
-	compressed fileReader
-	inflated   *gzip.Reader
-	// position counts the bytes inflated.
+	packed   fileReader
+	unpacked io.Reader
+	// position counts the bytes unpacked.
 	position int64
 	broken   bool
 }
 
 // Read makes a trace in a broken bundle look cut short. The trace has checksums of its own.
 func (c *cursor) Read(p []byte) (int, error) {
-	n, err := c.inflated.Read(p)
+	n, err := c.unpacked.Read(p)
 	c.position += int64(n)
 	if err != nil {
 		c.broken, err = true, io.EOF
@@ -42,10 +40,15 @@ func (r *fileReader) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// gzipStream is one of a bundle's streams. A bundle starts one for each file, but one that was packed
-// again has a single stream. Its traces hand their cursors on, or each would inflate all before it.
-type gzipStream struct {
-	// offset is where it begins in the bundle.
+// layer undoes one packing.
+type layer func(io.Reader) io.Reader
+
+// stream is a part of an archive that can be read only from its start. A bundle starts one for each file, but one that
+// was packed again has a single stream. Its traces hand their cursors on, or each would inflate all before it.
+type stream struct {
+	// layers are undone in order.
+	layers []layer
+	// offset is where it begins in the file.
 	offset int64
 	traces int
 
@@ -53,23 +56,29 @@ type gzipStream struct {
 	idle  []*cursor
 }
 
-// seek gives a cursor at a position among the stream's inflated bytes.
-func (s *gzipStream) seek(bundle io.ReaderAt, position int64) (c *cursor, err error) {
-	if c = s.takeNearest(position); c != nil {
-		c.compressed.file = bundle
-	} else {
-		c = &cursor{compressed: fileReader{bundle, s.offset}}
-		if c.inflated, err = gzip.NewReader(&c.compressed); err != nil {
-			return nil, errBrokenBundle
-		}
+func (s *stream) open(file io.ReaderAt) *cursor {
+	c := &cursor{packed: fileReader{file, s.offset}}
+	c.unpacked = &c.packed
+	for _, undo := range s.layers {
+		c.unpacked = undo(c.unpacked)
 	}
+	return c
+}
+
+// seek gives a cursor at a position among the stream's unpacked bytes.
+func (s *stream) seek(file io.ReaderAt, position int64) (*cursor, error) {
+	c := s.takeNearest(position)
+	if c == nil {
+		c = s.open(file)
+	}
+	c.packed.file = file
 	if _, err := io.CopyN(io.Discard, c, position-c.position); err != nil {
 		return nil, errBrokenBundle
 	}
 	return c, nil
 }
 
-func (s *gzipStream) takeNearest(position int64) (nearest *cursor) {
+func (s *stream) takeNearest(position int64) (nearest *cursor) {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
 	for _, c := range s.idle {
@@ -81,7 +90,7 @@ func (s *gzipStream) takeNearest(position int64) (nearest *cursor) {
 	return nearest
 }
 
-func (s *gzipStream) release(c *cursor) {
+func (s *stream) release(c *cursor) {
 	if s.traces == 1 || c.broken {
 		return
 	}

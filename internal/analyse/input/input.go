@@ -1,4 +1,4 @@
-// Package input finds the traces that a command line names: files, folders and bundles.
+// Package input finds the traces that a command line names: files, folders and bundles, however they are packed.
 package input
 
 import (
@@ -31,6 +31,9 @@ type Trace struct {
 	// Size is fixed when the trace is found, since a recorder may still be appending.
 	Size int64
 
+	// stored is its size as it lies in its file or bundle.
+	stored  int64
+	gzipped bool
 	// member is nil outside a bundle.
 	member *member
 }
@@ -56,16 +59,23 @@ func (t Trace) Open() (io.ReadCloser, error) {
 		return nil, withoutPath(err)
 	}
 	if t.member == nil {
-		return openTrace{io.LimitReader(file, t.Size), file.Close}, nil
+		return openTrace{t.unpack(file), file.Close}, nil
 	}
 	place, err := t.member.stream.seek(file, t.member.skip)
 	if err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
-	return openTrace{io.LimitReader(place, t.Size), sync.OnceValue(func() error {
+	return openTrace{t.unpack(place), sync.OnceValue(func() error {
 		t.member.stream.release(place)
 		return file.Close()
 	})}, nil
+}
+
+func (t Trace) unpack(in io.Reader) io.Reader {
+	if t.gzipped {
+		in = gunzip(io.LimitReader(in, t.stored))
+	}
+	return io.LimitReader(in, t.Size)
 }
 
 type openTrace struct {
@@ -90,11 +100,16 @@ func findIn(path string) ([]Trace, error) {
 		return nil, err
 	}
 	defer file.Close()
-	var magic [len(gzipMagic)]byte
-	if _, err := file.ReadAt(magic[:], 0); err == nil && string(magic[:]) == gzipMagic {
-		return listBundle(path, file)
+	content := withHead(io.LimitReader(file, info.Size()))
+	switch formOf(content) {
+	case gzippedTar:
+		return listBundle(path, content)
+	case tarFile:
+		return listTar(path, path, content, &stream{})
+	case zipFile:
+		return listZip(path, file, info.Size())
 	}
-	return []Trace{{Name: path, Path: path, Size: info.Size()}}, nil
+	return []Trace{Trace{Name: path, Path: path, stored: info.Size()}.measured(content)}, nil
 }
 
 // listFolder takes the traces directly in a folder, or else those of the bundle that was unpacked
@@ -119,15 +134,25 @@ func tracesIn(folder string) ([]Trace, error) {
 		}
 		path := filepath.Join(folder, entry.Name())
 		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {
-			traces = append(traces, Trace{Name: printable(path), Path: path, Listed: true, Size: info.Size()})
+			traces = append(traces, listedFile(path, info.Size()))
 		}
 	}
 	return traces, err
 }
 
+// listedFile leaves it to Open to tell of a file that cannot be read.
+func listedFile(path string, size int64) Trace {
+	found := Trace{Name: printable(path), Path: path, Listed: true, Size: size, stored: size}
+	if file, err := os.Open(path); err == nil {
+		defer file.Close()
+		return found.measured(withHead(io.LimitReader(file, size)))
+	}
+	return found
+}
+
 // isTraceName leaves out hidden files, such as the "._" twins that macOS adds to archives.
 func isTraceName(name string) bool {
-	return strings.HasSuffix(name, Extension) && !strings.HasPrefix(name, ".")
+	return strings.HasSuffix(strings.TrimSuffix(name, ".gz"), Extension) && !strings.HasPrefix(name, ".")
 }
 
 // printable makes a name that a stranger chose fit for an error message.

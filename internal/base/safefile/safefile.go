@@ -19,8 +19,12 @@ const tempPattern = ".rdmatrace-*.part"
 
 // Create makes a file that is written in place, as a trace must be to survive its recorder.
 // A file that exists needs force, and stays until the Replacement is settled. A device such as
-// /dev/null is simply opened.
+// /dev/null is simply opened, and so is a Descriptor.
 func Create(path string, force bool) (file *os.File, r Replacement, err error) {
+	if fd, is := Descriptor(path); is {
+		file, err = openDescriptor(fd, path)
+		return file, r, err
+	}
 	existing, err := inspect(path)
 	switch {
 	case err != nil:
@@ -29,6 +33,8 @@ func Create(path string, force bool) (file *os.File, r Replacement, err error) {
 	case existing.Mode()&fs.ModeCharDevice != 0, force && existing.Mode()&fs.ModeNamedPipe != 0:
 		file, err = openSpecial(path, existing)
 		return file, r, err
+	case existing.Mode()&fs.ModeNamedPipe != 0:
+		return nil, r, fmt.Errorf("%s exists, and is a named pipe; give --force to write to it", path)
 	case !force:
 		return nil, r, fmt.Errorf("%s exists; choose another name, or give --force to replace it", path)
 	default:
@@ -44,6 +50,13 @@ func Create(path string, force bool) (file *os.File, r Replacement, err error) {
 
 // Write gives path what fill writes, or else leaves it as it was. It replaces any file but a trace.
 func Write(path string, fill func(io.Writer) error) error {
+	if fd, is := Descriptor(path); is {
+		file, err := openDescriptor(fd, path)
+		if err != nil {
+			return err
+		}
+		return fillAndClose(file, path, fill)
+	}
 	existing, err := inspect(path)
 	switch {
 	case err != nil:

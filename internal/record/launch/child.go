@@ -163,6 +163,9 @@ func (c *Child) Wait(limit <-chan time.Time) {
 	}
 }
 
+// Interrupted reports whether a signal has asked this process to end.
+func (c *Child) Interrupted() bool { return c.interruption != nil || len(c.signals) > 0 }
+
 func (c *Child) linger() {
 	select {
 	case <-c.ended:

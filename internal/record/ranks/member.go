@@ -22,6 +22,9 @@ const (
 	// the trace's name is the same from run to run.
 	headStart = 3 * time.Second
 	retryGap  = 20 * time.Millisecond
+	// listenWithin is how long a rank may take from binding the socket to listening on it.
+	listenWithin = time.Second
+	socketNames  = 3
 	// These bound the waits for a recorder that hangs.
 	joinWithin   = 2 * time.Minute
 	answerWithin = 30 * time.Second
@@ -49,20 +52,38 @@ type Member struct {
 	trace string
 }
 
+// ErrSquatted is for a rank that can share no recorder, since others hold all the names of its socket.
+var ErrSquatted = errors.New("another user holds the names of this job's socket")
+
 // Join returns once this process, and every process that it starts from now on, is being recorded.
+// Anyone can bind a name first, so the ranks of a job try the same few in the same order.
 func Join(options JoinOptions) (*Member, error) {
-	address := &net.UnixAddr{Net: network, Name: socketName(options)}
-	for began := time.Now(); time.Since(began) < joinWithin; time.Sleep(retryGap) {
+	for n := range socketNames {
+		if member, err := joinAt(&net.UnixAddr{Net: network, Name: socketName(options, n)}, options); !errors.Is(err, errForeign) {
+			return member, err
+		}
+	}
+	return nil, ErrSquatted
+}
+
+func joinAt(address *net.UnixAddr, options JoinOptions) (*Member, error) {
+	began := time.Now()
+	for answered := began; time.Since(began) < joinWithin; time.Sleep(retryGap) {
 		conn, err := net.DialUnix(network, nil, address)
 		if err == nil {
 			member, err := enter(conn, options.Words)
 			if !errors.Is(err, errHungUp) {
 				return member, err
 			}
+			answered = time.Now()
 		} else if options.Launch.LocalRank == 0 || time.Since(began) > headStart {
 			// The socket's name is the lock: one rank alone can bind it, and it goes with its holder.
-			if listener, err := net.ListenUnix(network, address); err == nil {
+			listener, err := net.ListenUnix(network, address)
+			if err == nil {
 				return lead(listener, options)
+			}
+			if errors.Is(err, unix.EADDRINUSE) && time.Since(answered) > headStart+listenWithin {
+				return nil, errForeign
 			}
 		}
 	}
@@ -70,7 +91,7 @@ func Join(options JoinOptions) (*Member, error) {
 }
 
 // socketName is in the abstract namespace, so it needs no folder and leaves nothing behind.
-func socketName(options JoinOptions) string {
+func socketName(options JoinOptions, n int) string {
 	job := options.Launch.Job
 	if job == "" {
 		job = strconv.Itoa(launcherPID())
@@ -78,7 +99,7 @@ func socketName(options JoinOptions) string {
 	// A recorder cannot follow pids of another namespace.
 	namespace, _ := os.Readlink("/proc/self/ns/pid")
 	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q", job, namespace, options.Settings))
-	return fmt.Sprintf("@rdmatrace/%d/%x", os.Getuid(), sum[:16])
+	return fmt.Sprintf("@rdmatrace/%d/%x/%d", os.Getuid(), sum[:16], n)
 }
 
 // launcherPID tells jobs apart under Hydra, which names none. Its proxy on this host made the

@@ -3,6 +3,7 @@
 package ranks
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -56,6 +57,8 @@ func decodeReplacement(text string) (r safefile.Replacement) {
 	return r
 }
 
+var errForeign = errors.New("the other end of the recorder's socket belongs to another user")
+
 // peerOf gives the process at the other end, as the kernel knows it, provided that it is our own user's.
 func peerOf(conn *net.UnixConn) (pid int, err error) {
 	var peer *unix.Ucred
@@ -67,7 +70,7 @@ func peerOf(conn *net.UnixConn) (pid int, err error) {
 		return 0, err
 	}
 	if int(peer.Uid) != os.Getuid() {
-		return 0, fmt.Errorf("the other end of the recorder's socket belongs to uid %d", peer.Uid)
+		return 0, fmt.Errorf("%w: uid %d", errForeign, peer.Uid)
 	}
 	return int(peer.Pid), nil
 }

@@ -13,6 +13,8 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/rdmatrace/rdmatrace/internal/base/safefile"
 )
 
@@ -114,6 +116,26 @@ func TestARankThatDiesCountsAsGone(t *testing.T) {
 	// The name comes free when the recorder ends, and only then can another start.
 	for j.size = 1; j.started.Load() == 1; {
 		j.join(t).leave(t)
+	}
+}
+
+// The guest suite has another user listen on the name.
+func TestANameThatIsHeldAndNeverAnswersIsPassedOver(t *testing.T) {
+	j := newJob(t, 2)
+	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
+	if err == nil {
+		defer unix.Close(fd)
+		err = unix.Bind(fd, &unix.SockaddrUnix{Name: socketName(JoinOptions{Launch: &Launch{Job: j.name}}, 0)})
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	var all sync.WaitGroup
+	for range j.size {
+		all.Go(func() { j.join(t).leave(t) })
+	}
+	if all.Wait(); j.started.Load() != 1 || j.followed.Load() != 2 {
+		t.Errorf("%d recorders followed %d ranks", j.started.Load(), j.followed.Load())
 	}
 }
 

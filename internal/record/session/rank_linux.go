@@ -2,10 +2,13 @@ package session
 
 import (
 	"cmp"
+	"crypto/rand"
+	"errors"
 	"fmt"
 	"io"
 	"os"
 	"strconv"
+	"strings"
 
 	"github.com/rdmatrace/rdmatrace/internal/base/safefile"
 	"github.com/rdmatrace/rdmatrace/internal/record/host"
@@ -56,10 +59,30 @@ func Join(options JoinOptions) (*Rank, error) {
 	job, suffix := ranks.Detect(os.Getenv), ""
 	r := &Rank{InJob: job != nil, messages: options.Messages}
 	if job == nil {
-		job = &ranks.Launch{Job: "pid " + strconv.Itoa(os.Getpid())}
+		job = alone()
 	} else if hostName, err := os.Hostname(); err == nil {
 		suffix = "." + hostName
 	}
+	err = r.join(program, job, suffix, options)
+	if errors.Is(err, ranks.ErrSquatted) {
+		own := ".pid" + strconv.Itoa(os.Getpid())
+		if _, stream := safefile.Descriptor(options.Path); options.Path != "" && !stream {
+			options.Path = strings.TrimSuffix(options.Path, ".rdt") + own + ".rdt"
+		}
+		tell(options.Messages, fmt.Sprintf("warning: %v, so this rank gets a recorder and a trace of its own", err))
+		if ownErr := r.join(program, alone(), suffix+own, options); ownErr != nil {
+			return nil, fmt.Errorf("%w, and a recorder for this rank alone failed: %w", err, ownErr)
+		}
+	} else if err != nil {
+		return nil, err
+	}
+	return r, nil
+}
+
+// alone is a job of one, whose socket has a name that nobody can guess.
+func alone() *ranks.Launch { return &ranks.Launch{Job: rand.Text()} }
+
+func (r *Rank) join(program string, job *ranks.Launch, suffix string, options JoinOptions) (err error) {
 	folder, _ := os.Getwd()
 	// created stays empty unless it is this rank that makes the file.
 	var created safefile.Replacement
@@ -78,9 +101,8 @@ func Join(options JoinOptions) (*Rank, error) {
 	})
 	if err != nil {
 		removeUnused(created)
-		return nil, err
 	}
-	return r, nil
+	return err
 }
 
 // recorderProgram fails for whatever a rank can tell will stop the recorder.

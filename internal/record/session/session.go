@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"sync"
 	"time"
 
 	"github.com/rdmatrace/rdmatrace/internal/base/safefile"
@@ -37,6 +38,7 @@ type Session struct {
 	messages    io.Writer
 	// stopNews is nil unless stalls are being told of.
 	stopNews func()
+	warning  sync.WaitGroup
 }
 
 // Start attaches the probes. If that fails, it leaves the folder as it was.
@@ -88,6 +90,7 @@ func freshName(suffix string) string {
 
 // record starts the tracer on the open file.
 func (s *Session) record(options Options) (err error) {
+	options.Tracer.Warn = func(sentence string) { s.warning.Go(func() { tell(s.messages, "warning: "+sentence) }) }
 	var news newsTeller
 	if options.Live {
 		options.Tracer.Watch = news.watch
@@ -127,17 +130,20 @@ func tell(messages io.Writer, line string) {
 // Close ends the recording. It reports whether the output is a file that can be read back, as it
 // can even after an error.
 func (s *Session) Close() (readable bool, err error) {
-	if s.stopNews != nil {
-		s.stopNews()
-	}
+	// The trace is completed first, since a message may be stuck on its way to the user.
 	if s.Tracer != nil {
 		err = s.Tracer.Close()
 	}
+	if s.stopNews != nil {
+		s.stopNews()
+	}
+	s.warning.Wait()
+	_, handedOver := safefile.Descriptor(s.path)
 	info, statErr := s.file.Stat()
 	if err = cmp.Or(err, s.file.Close()); err != nil {
 		err = fmt.Errorf("%s: %w", s.path, err)
 	}
-	return statErr == nil && info.Mode().IsRegular(), err
+	return statErr == nil && info.Mode().IsRegular() && !handedOver, err
 }
 
 // Abandon ends a recording that never got going. Its trace stays, but not in an older one's place.

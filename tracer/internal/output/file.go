@@ -21,6 +21,9 @@ const (
 
 // File writes a recording. Once it is full or has failed, it only counts what it is given.
 type File struct {
+	// Warn, if set, is told when the file stops keeping everything.
+	Warn func(string)
+
 	disk   *disk
 	writer *trace.Writer
 	// watcher is nil if nobody watches.
@@ -80,7 +83,7 @@ func (f *File) write(e *trace.Event) {
 		f.unwritten++
 		return
 	}
-	f.err = f.writer.Write(e)
+	f.fail(f.writer.Write(e))
 }
 
 // makeRoom falls back on stalls only at four fifths of the size limit, and stops at the limit.
@@ -105,13 +108,25 @@ func (f *File) note(time int64, topic event.Topic, text string) {
 	if f.watcher != nil {
 		f.watcher.Add(&note)
 	}
+	f.warn(text)
 	f.fail(f.writer.Write(&note))
 }
 
-func (f *File) fail(err error) {
-	if f.err == nil {
-		f.err = err
+func (f *File) warn(sentence string) {
+	if f.Warn != nil {
+		f.Warn(sentence)
 	}
+}
+
+func (f *File) fail(err error) {
+	if f.err != nil || err == nil {
+		return
+	}
+	f.err = err
+	if cause, ok := errors.AsType[*fs.PathError](err); ok {
+		f.err = cause.Err
+	}
+	f.warn(fmt.Sprintf("The trace cannot be written (%v), and nothing later is kept.", f.err))
 }
 
 func (f *File) flush() {
@@ -128,10 +143,12 @@ func (f *File) Flush(now int64) {
 		f.fail(f.gate.Advance(now))
 	}
 	f.flush()
+	f.fail(f.disk.failure())
 }
 
 // Close ends the trace. Its error says how much is missing, if the output failed.
 func (f *File) Close(now int64) error {
+	f.Warn = nil
 	if f.gated {
 		f.fail(f.gate.Close(now))
 	}
@@ -143,10 +160,6 @@ func (f *File) Close(now int64) error {
 	f.fail(f.disk.close())
 	if f.err == nil {
 		return nil
-	}
-	var cause *fs.PathError
-	if errors.As(f.err, &cause) {
-		f.err = cause.Err
 	}
 	return fmt.Errorf("the trace could not be written to its end (%w): at least %d events are lost", f.err, max(f.unwritten, 1))
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"testing/synctest"
 
 	"github.com/rdmatrace/rdmatrace/internal/analyse/model"
 	"github.com/rdmatrace/rdmatrace/internal/lab/tracetest"
@@ -124,5 +125,32 @@ func TestFullDiskLeavesATraceThatOpens(t *testing.T) {
 	}
 	if _, err := NewFile(&smallDisk{}, tracetest.Meta(1), 0, nil); !errors.Is(err, syscall.ENOSPC) {
 		t.Errorf("with no room for the header, got %v", err)
+	}
+}
+
+func TestTroubleIsAnnouncedOnceAndBeforeTheEnd(t *testing.T) {
+	for want, c := range map[string]struct {
+		out     io.Writer
+		maxSize int64
+	}{
+		"no space left":      {&smallDisk{room: 100 << 10}, 0},
+		"reached --max-size": {io.Discard, 16 << 10},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			file, err := NewFile(c.out, tracetest.Meta(1), c.maxSize, nil)
+			if err != nil {
+				t.Fatal(err)
+			}
+			var said string
+			file.Warn = func(sentence string) { said += sentence }
+			var now int64
+			pingPong.Each(func(e *trace.Event) { now = e.Time; file.Add(e) })
+			file.Flush(now)
+			synctest.Wait()
+			if file.Flush(now); strings.Count(said, want) != 1 {
+				t.Errorf("it said %q, want %q", said, want)
+			}
+			_ = file.Close(now)
+		})
 	}
 }
