@@ -113,6 +113,9 @@ func schedulerScenarios(g *guest) []scenario {
 		play("sched late-peer", confirmed("peer-late")),
 	}, onlyOn61(g,
 		play("sched healthy"),
+		play("sched quota --wait busy", confirmed("scheduler", "CPU quota", "/quota-")),
+		play("queues not-polling --wait busy", confirmed("not-polling").of("server")),
+		play("queues resting --wait busy"),
 		play("sched hog --wait epoll", confirmed("scheduler", "hog (tid").in("epoll_wait")),
 	)...)
 }
@@ -153,14 +156,14 @@ func verbScenarios(g *guest) []scenario {
 	}, onlyOn61(g, play("verbs batched-ack"))...)
 }
 
-// The ConnectX's cases cover the rules for counters. This covers Soft-RoCE's names, and a failure that no counter shows.
+// The ConnectX's cases cover the rules for counters. This covers Soft-RoCE's names, and its queues read as mlx5's are.
 func testCausesByCounters(t *testing.T, g *guest) {
 	playScenarios(t, g, "--no-driver-probes", []scenario{
 		play("rnr healthy"),
-		play("rnr late", likely("rnr-retry", "rcvd_rnr_err rose by 1", "655.36 ms", "port-wide")),
-		play("failure rnr-exceeded", likely("rnr-exceeded", "server (pid")),
-		play("failure peer-gone", likely("retry-exceeded", "retry_exceeded_err rose by 1")),
-		play("failure endless-retry", likely("retransmit", "completer_retry_err", "timeout 15 = 134.22 ms").hung()),
-		play("failure small-receive --linger-ms 2000", likely("completion-error", "in the error state").of("any")),
+		play("rnr late --late-ms 980", confirmed("rnr-retry", "rcvd_rnr_err rose by 2", "655.36 ms", "was empty")),
+		play("failure rnr-exceeded", confirmed("rnr-exceeded", "server (pid")),
+		play("failure peer-gone", confirmed("retry-exceeded", "Its entry in the CQ has status 12")),
+		play("failure endless-retry", likely("retransmit", "completer_retry_err", "timeout 15 = 134.22 ms", "port-wide").hung()),
+		play("failure small-receive", confirmed("completion-error").after("server"), confirmed("completion-error").of("server")),
 	})
 }

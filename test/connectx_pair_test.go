@@ -28,7 +28,8 @@ func testLossOrRNRBetweenAdapters(t *testing.T, a, b *guest) {
 	for port, cause := range map[int]string{2: "retransmit", 3: "retransmit", 4: "rnr-retry"} {
 		client := b.printed(fmt.Sprint("client", port), "client.pid")
 		stalls := slices.DeleteFunc(r.stalls(), func(f finding) bool { return f.Host != b.Name() || f.PID != client })
-		wantEachSays(t, r.wantSome(stalls, cause, "likely", fmt.Sprint("stall of client ", port)), 1, "mlx5_0")
+		confidence := map[string]string{"retransmit": "likely", "rnr-retry": "confirmed"}[cause]
+		wantEachSays(t, r.wantSome(stalls, cause, confidence, fmt.Sprint("stall of client ", port)), 1, "mlx5_0")
 	}
 	healthy := b.printed("client1", "client.pid")
 	wantSoundTraffic(&report{t: t, Findings: r.where(func(f finding) bool { return f.Host == a.Name() || f.PID == healthy })})

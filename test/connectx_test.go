@@ -78,10 +78,10 @@ func testDoctorOnConnectX(t *testing.T, g *guest) {
 func testRunOnConnectX(t *testing.T, g *guest) {
 	for _, wait := range []string{"event", "poll"} {
 		output := g.run(`rdmatrace run pingpong --force -o t.rdt --order lockstep --wait ` + wait + " " + untilStalled)
-		wantContains(t, output, "receiver not ready (likely)", "mlx5_0", "655.36 ms")
+		wantContains(t, output, "receiver not ready (", "mlx5_0", "655.36 ms")
 		r := g.report("t.rdt")
 		r.wantComplete()
-		r.wantStalls("rnr-retry", "likely")
+		r.wantStalls("rnr-retry", byLuck)
 		wantSoundTraffic(r, "rnr-retry")
 	}
 	wantRow(t, g.run(`rdmatrace run pingpong --order prepost --wait poll --iters 200 -o twin.rdt`), "prepost", 200)
@@ -97,24 +97,23 @@ func testRunOnConnectX(t *testing.T, g *guest) {
 	}
 }
 
-// Posts and arming never enter the kernel on mlx5, so only --calls shows a missed wake-up. A late
-// arming is no fault here: the adapter answers it with an event.
+// A late arming is no fault on mlx5: the adapter answers it with an event.
 func testCallsOnConnectX(t *testing.T, g *guest) {
 	g.randomizeAddresses()
-	missed := func(why string) verdict { return likely("missed-wakeup", why).hung() }
+	missed := func(why string) verdict { return confirmed("missed-wakeup", why).hung() }
 	playScenarios(t, g, "--calls", append([]scenario{
 		play("pingpong --iters 50"),
 		play("pingpong --iters 50 --srq --wait busy"),
 		play("pingpong --iters 50 --wr-api"),
-		play("wakeup never-armed", missed("was never armed")),
-		play("rnr late --late-ms 1", likely("rnr-retry", "The receive was posted")),
+		play("wakeup never-armed", likely("missed-wakeup", "most likely not armed").hung()),
+		play("rnr late --late-ms 1", named("rnr-retry", "The receive was posted")),
 	}, onlyOn61(g,
 		play("wakeup healthy"),
 		play("wakeup late-peer", confirmed("peer-late", "had not yet sent")),
 		play("wakeup never-rearmed", missed("not armed again")),
-		play("wakeup solicited-only", missed("was not solicited")),
+		play("wakeup solicited-only", missed("solicited completions only")),
 		play("wakeup polled-meanwhile"),
-		play("rnr late --late-ms 1 --srq", likely("rnr-retry", "The receive was posted")),
+		play("rnr late --late-ms 1 --srq", named("rnr-retry", "The receive was posted")),
 	)...))
 	log := g.callLog("t.rdt")
 	log.wantSight(alwaysSeen)

@@ -72,7 +72,7 @@ func (r *report) wantStallOf(pid int, cause, confidence string) finding {
 			longest = f
 		}
 	}
-	if longest.Cause != cause || longest.Confidence != confidence {
+	if !longest.is(cause, confidence) {
 		r.t.Errorf("the longest stall of pid %d is %+v, want %s (%s)", pid, longest, cause, confidence)
 	}
 	return longest

@@ -148,6 +148,13 @@ func (r *report) checkContract() {
 	}
 }
 
+// byLuck is the confidence of a cause that is confirmed only if a reading happens to fall into a short time.
+const byLuck = "likely or confirmed"
+
+func (f finding) is(cause, confidence string) bool {
+	return f.Cause == cause && slices.Contains(strings.Split(confidence, " or "), f.Confidence)
+}
+
 func (r *report) where(keep func(finding) bool) []finding {
 	return slices.DeleteFunc(slices.Clone(r.Findings), func(f finding) bool { return !keep(f) })
 }
@@ -177,7 +184,7 @@ func (r *report) wantStalls(cause, confidence string) []finding {
 
 func (r *report) wantSome(findings []finding, cause, confidence, what string) []finding {
 	r.t.Helper()
-	findings = slices.DeleteFunc(findings, func(f finding) bool { return f.Cause != cause || f.Confidence != confidence })
+	findings = slices.DeleteFunc(findings, func(f finding) bool { return !f.is(cause, confidence) })
 	if len(findings) == 0 {
 		r.t.Fatalf("no %s is %s (%s)", what, cause, confidence)
 	}

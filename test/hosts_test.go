@@ -112,7 +112,7 @@ func testRunPair(t *testing.T, a, b *guest) {
 	r.wantComplete()
 	wantSoundTraffic(r, "rnr-retry")
 	wantAligned(t, r, 5*time.Millisecond)
-	for _, f := range r.wantStalls("rnr-retry", "likely") {
+	for _, f := range r.wantStalls("rnr-retry", byLuck) {
 		if f.Host != b.Name() || !strings.Contains(f.Summary, "server (pid") {
 			t.Errorf("finding %d is on %s and says %q, want the client's, naming the server", f.ID, f.Host, f.Summary)
 		}

@@ -24,6 +24,8 @@ type verdict struct {
 	// count is how many there must be, if not one. Where it is optional, there may be none.
 	count    int
 	optional bool
+	// repeats asks for two or more.
+	repeats bool
 	// brief allows any number of findings that are too short to be stalls.
 	brief              bool
 	ongoing, estimated bool
@@ -47,11 +49,20 @@ func likely(cause string, words ...string) verdict {
 	return verdict{role: "client", cause: cause, confidence: "likely", words: words}
 }
 
+func named(cause string, words ...string) verdict {
+	return verdict{role: "client", cause: cause, confidence: byLuck, words: words}
+}
+
+func undetermined(words ...string) verdict {
+	return verdict{role: "client", cause: "undetermined", confidence: "none", words: words}
+}
+
 func (v verdict) of(role string) verdict    { v.role = role; return v }
 func (v verdict) in(call string) verdict    { v.call = call; return v }
 func (v verdict) after(role string) verdict { v.causedBy = role; return v }
 func (v verdict) from(file string) verdict  { v.source = file; return v }
 func (v verdict) times(n int) verdict       { v.count = n; return v }
+func (v verdict) often() verdict            { v.repeats = true; return v }
 func (v verdict) perhaps() verdict          { v.optional = true; return v }
 func (v verdict) short() verdict            { v.brief = true; return v }
 func (v verdict) hung() verdict             { v.ongoing = true; return v }
@@ -108,7 +119,7 @@ func (s scenario) judge(t *testing.T, r *report, output string) {
 			continue
 		}
 		found := own.where(func(f finding) bool { return v.fits(f, roles[f.PID]) })
-		if len(found) != max(v.count, 1) && (!v.optional || len(found) > 0) {
+		if !v.allows(len(found)) {
 			t.Errorf("%d findings fit %+v", len(found), v)
 		}
 		for _, f := range found {
@@ -125,8 +136,15 @@ func (s scenario) judge(t *testing.T, r *report, output string) {
 	rest.wantNoAccusation()
 }
 
+func (v verdict) allows(count int) bool {
+	if v.repeats {
+		return count >= 2
+	}
+	return count == max(v.count, 1) || v.optional && count == 0
+}
+
 func (v verdict) fits(f finding, role string) bool {
-	return (v.role == role || v.role == "any") && f.Cause == v.cause && f.Confidence == v.confidence &&
+	return (v.role == role || v.role == "any") && f.is(v.cause, v.confidence) &&
 		!f.modelsPace && (v.call == "" || f.Call == v.call) && (f.Duration > noiseCeiling || slices.Contains(failureCauses, f.Cause))
 }
 

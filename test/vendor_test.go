@@ -104,8 +104,7 @@ func testMlx5WithoutModuleBTF(t *testing.T, g *guest) {
 	r := g.report("t.rdt")
 	r.wantComplete()
 	r.wantNoAccusation("rnr-retry")
-	// Two pollers on one port share its counters, so the finding names both.
-	wantContains(t, r.wantStalls("rnr-retry", "likely")[0].words(), "mlx5_0", fmt.Sprintf("client (pid %d", g.printed("rnr", "client.pid")))
+	wantContains(t, r.wantStallOf(g.printed("rnr", "client.pid"), "rnr-retry", byLuck).words(), "mlx5_0", "stood still with work outstanding")
 	if r.stage("irq-to-handler", "mlx5").Count == 0 || strings.Contains(string(r.raw), "measuring failed") {
 		t.Error("no event was followed from its interrupt, or a part of the layout is missing")
 	}

@@ -15,7 +15,31 @@ start_pingpong() {
 resends() { cat /sys/class/infiniband/mlx5_0/ports/1/hw_counters/roce_adp_retrans; }
 has_resent() { (($(resends) >= $1)); }
 
+sent() { cat /sys/class/infiniband/mlx5_0/ports/1/counters/port_xmit_packets; }
+has_sent() { (($(sent) >= $1)); }
+
 case $1 in
+throttled-perftest)
+	limited=/sys/fs/cgroup/limited
+	was_throttled() { (($(awk '/nr_throttled/ { print $2 }' $limited/cpu.stat) >= $1)); }
+	echo +cpu >/sys/fs/cgroup/cgroup.subtree_control
+	mkdir $limited
+	before=$(sent)
+	ib_send_lat -x 3 -F -u 19 -n 1000000 >/dev/null &
+	server=$!
+	await grep -q ":$(printf %04X 18515) .* 0A " /proc/net/tcp /proc/net/tcp6
+	ib_send_lat -x 3 -F -u 19 -n 1000000 "$IP" >/dev/null &
+	printf 'server.pid=%s\nclient.pid=%s\n' $server $! >output
+	await has_sent $((before + 200))
+	echo 200000 1000000 >$limited/cpu.max
+	echo $! >$limited/cgroup.procs
+	await was_throttled 3
+	echo max >$limited/cpu.max
+	await has_sent $(($(sent) + 200))
+	kill -KILL $server $!
+	wait
+	rmdir $limited
+	;;
 port-down)
 	start_pingpong --iters 5
 	before=$(resends)
@@ -36,8 +60,6 @@ held-tasklet)
 	taskset -c 1 insmod "$2"
 	rmmod softirqhog
 	# Both ends must have come out of their waits: the next messages show it.
-	sent() { cat /sys/class/infiniband/mlx5_0/ports/1/counters/port_xmit_packets; }
-	has_sent() { (($(sent) >= $1)); }
 	await has_sent $(($(sent) + 4))
 	# Both at once: an end that outlived the other would have its next message lost.
 	kill -KILL -- -$!
