@@ -71,7 +71,8 @@ func TestAStuckSendIsAStallOfItsOwnQP(t *testing.T) {
 }
 
 func TestQueuesThatStandStillInHealth(t *testing.T) {
-	transfer := tracetest.From(1000, "send_queue motion=transferring "+oneWrite) + tracetest.From(2100, "send_queue motion=moving")
+	transfer := tracetest.From(1000, "send_queue motion=still "+oneWrite) +
+		"1300ms send_queue motion=transferring since_age_ns=300ms before_age_ns=400ms " + oneWrite + "\n" + tracetest.From(2100, "send_queue motion=moving")
 	checkRules(t, []ruleCase{
 		{"unsignalled sends", ends{readClient.Does(sends(1000, 0, "work=unknown outstanding=9 capacity=16"), runEnds)}, "", ""},
 		{"send completions left to gather", ends{readClient.Does(entries(1000, 0, "unpolled=9"), runEnds), readServer.Does(is("polling drives=1", 1000, 0))}, "", ""},

@@ -8,6 +8,7 @@ import (
 	"github.com/rdmatrace/rdmatrace/internal/analyse/evidence"
 	"github.com/rdmatrace/rdmatrace/internal/analyse/fact"
 	"github.com/rdmatrace/rdmatrace/internal/analyse/merge"
+	"github.com/rdmatrace/rdmatrace/internal/analyse/model"
 	"github.com/rdmatrace/rdmatrace/internal/schema/event"
 )
 
@@ -54,7 +55,9 @@ func (f *Finding) queueStates() (facts []fact.Fact) {
 		}
 	}
 	for _, end := range ends {
-		if state, read := fact.QueueStateOf(end, evidence.OnClockOf(end.Host, s.Host, s.Span)); read {
+		span := evidence.OnClockOf(end.Host, s.Host, s.Span)
+		// A peer that went early in the stall has no state to show for it.
+		if state, read := fact.QueueStateOf(end, span); read && (end.QP == f.QP || end.QP.AliveDuring(model.Instant(span.Middle()))) {
 			facts = append(facts, state)
 		}
 	}

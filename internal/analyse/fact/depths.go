@@ -32,7 +32,11 @@ type Reading struct {
 }
 
 func readingOf(motion event.Motion, why event.Obstacle) Reading {
-	return Reading{motion.String(), why.String(), motion, why}
+	reading := Reading{Motion: motion.String(), motion: motion, why: why}
+	if motion == event.Unreadable {
+		reading.Why = why.String()
+	}
+	return reading
 }
 
 // SendDepth is an event.SendQueue.

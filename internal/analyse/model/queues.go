@@ -27,7 +27,7 @@ func (s *Summarizer) addQueueEvent(e *trace.Event) {
 	case event.KindSendQueue:
 		sends := event.As[event.SendQueue](e)
 		if qp := s.qps[qpKey{sends.Device, sends.QPN}]; qp != nil {
-			qp.Sends.add(e.Time, sends.SinceAge, sends.BeforeAge, *sends)
+			qp.addSends(e.Time, sends)
 		}
 	case event.KindReceiveQueue:
 		receives := event.As[event.ReceiveQueue](e)
@@ -46,6 +46,20 @@ func (s *Summarizer) addQueueEvent(e *trace.Event) {
 		}
 	case event.KindErrorEntry:
 		s.addErrorEntry(e.Time, *event.As[event.ErrorEntry](e))
+	}
+}
+
+func (q *QP) addSends(time int64, e *event.SendQueue) {
+	next := q.Sends.add(time, e.SinceAge, e.BeforeAge, *e)
+	if e.Motion != event.Transferring {
+		return
+	}
+	// It takes two looks at a QP's packet numbers to see a transfer, which has been going on since the queue stopped.
+	for _, earlier := range slices.Backward(q.Sends[:len(q.Sends)-1]) {
+		if earlier.Since != next.Since || earlier.Is.Motion != event.Still || earlier.Is.Work > event.WorkPending {
+			break
+		}
+		earlier.Is.Motion = event.Transferring
 	}
 }
 

@@ -61,7 +61,7 @@ func describeCountedRNR(c *Claim, s *evidence.Stall, retry *evidence.Retry, rece
 	atReceiver := c.askReceiver(s, retry, noReceiveSign)
 	if retry.Empty != nil {
 		// The counter says that some QP got RNR NAKs. The two queues say that this one must have.
-		c.Direct, c.Witness = true, receiver
+		c.Direct, c.Witness = c.Direct || retry.Stuck.Sends.Is.ByFirmware == 0, receiver
 		atReceiver = append(atReceiver, NoReceives{fact.QueueOf(receiver), retry.Empty.Duration()})
 	}
 	if retry.Steps[0].Meaning == driver.NoReceivePosted {
