@@ -48,6 +48,8 @@ type Finding struct {
 	Comm     string
 	Device   string
 	QPN      int64
+	// Rank is the number that a launcher gave the process, or nil.
+	Rank *int64
 	// Start is on the first host's wall clock.
 	Start    time.Time
 	Duration time.Duration
@@ -111,7 +113,7 @@ func Diagnose(paths []string, options Options) (*Report, error) {
 func convert(job *merge.Job, f *diagnose.Finding) (*Finding, error) {
 	out := &Finding{
 		ID: f.ID, Cause: string(f.Cause), Confidence: string(f.Confidence), Subject: string(f.Kind),
-		Host: f.Host.Name, PID: f.PID, TID: f.TID, Comm: f.Comm, Start: job.WallTime(f.Start), Duration: f.Duration,
+		Host: f.Host.Name, PID: f.PID, TID: f.TID, Rank: f.Rank, Comm: f.Comm, Start: job.WallTime(f.Start), Duration: f.Duration,
 		Estimated: f.Estimated, Ongoing: f.Ongoing, Summary: f.Summary, Advice: f.Advice,
 	}
 	if f.QP != nil {

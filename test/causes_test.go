@@ -74,7 +74,7 @@ func doubledNAK(g *guest, command string, rnr verdict) []scenario {
 func latePeerScenarios(g *guest) []scenario {
 	return append([]scenario{
 		play("latepeer late", confirmed("peer-late", "server (pid", "had not yet sent", "Delivery was prompt")),
-		play("latepeer peer-dies", confirmed("peer-late", "peer that is gone", "killed by signal 9").hung()),
+		play("latepeer peer-dies", confirmed("peer-gone", "peer that is gone", "killed by signal 9").hung()),
 	}, onlyOn61(g,
 		play("latepeer healthy"),
 		play("latepeer late --wait epoll", confirmed("peer-late").in("epoll_wait")),

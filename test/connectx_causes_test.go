@@ -92,7 +92,7 @@ func mlx5WaitScenarios(g *guest) []scenario {
 		play("latepeer healthy"),
 		play("latepeer late --wait busy"),
 		play("latepeer idle", likely("peer-late").of("server").times(3)),
-		play("latepeer peer-dies", confirmed("peer-late", "peer that is gone").hung()),
+		play("latepeer peer-dies", confirmed("peer-gone", "peer that is gone").hung()),
 		play("sched healthy"),
 		play("sched quota", confirmed("scheduler", "CPU quota")),
 		play("verbs healthy"),

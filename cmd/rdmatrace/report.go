@@ -45,7 +45,7 @@ func newReportCommand() *cobra.Command {
 	flags.BoolVar(&f.all, "all", false, "tell of every group of findings in full, and fold none into a line")
 	flags.StringVar(&f.html, "html", "", "also write a page with charts and a timeline to `OUT`")
 	flags.DurationVar(&f.stall, "stall", 0, "shortest wait that counts as a stall (default: the recording's)")
-	flags.StringSliceVar(&f.failOn, "fail-on", nil, "exit with 3 if a finding has one of these `CAUSES`; 'any' is all but peer-late")
+	flags.StringSliceVar(&f.failOn, "fail-on", nil, "exit with 3 if a finding has one of these `CAUSES`; 'any' is all but peer-late and straggler")
 	return cmd
 }
 
@@ -109,7 +109,7 @@ func parseCauses(names []string) ([]rules.Cause, error) {
 	for _, name := range names {
 		switch cause := rules.Cause(strings.TrimSpace(name)); {
 		case cause == "any":
-			causes = append(causes, slices.DeleteFunc(rules.Causes(), func(c rules.Cause) bool { return c == rules.PeerLate })...)
+			causes = append(causes, slices.DeleteFunc(rules.Causes(), func(c rules.Cause) bool { return !c.Accuses() })...)
 		case cause.Title() == "":
 			return nil, usageErrorf("--fail-on: %q is not a cause; choose from any, %s", name,
 				strings.ReplaceAll(strings.Trim(fmt.Sprint(rules.Causes()), "[]"), " ", ", "))

@@ -149,6 +149,8 @@ func (h hearing) confidenceIn(b bid, rulingsStand bool) Confidence {
 	span, needs := model.Span{Start: min(h.Start, cmp.Or(b.Since, h.Start)), End: h.End}, b.Needs
 	if h.Wait != nil {
 		needs = append(slices.Clip(needs), h.ownSignal())
+	} else if h.Poll != nil {
+		needs = append(slices.Clip(needs), model.Activities)
 	}
 	interrupted := func(signal model.Signal) bool {
 		return h.SightOver(signal, span).Interrupted() ||

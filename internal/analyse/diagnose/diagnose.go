@@ -13,7 +13,8 @@ func Diagnose(job *merge.Job) *Report {
 	findings := judge(gathered.Stalls)
 	findings = append(findings, judge(gathered.Unslept())...)
 	findings = append(findings, judge(gathered.Unexplained())...)
-	link(gathered, findings)
+	findings, edges := untangle(gathered, append(findings, judge(gathered.Polls())...))
+	link(gathered, findings, edges)
 	namesHosts := job.SeveralMachines()
 	for _, f := range findings {
 		f.explain(namesHosts)

@@ -33,6 +33,8 @@ type Finding struct {
 	model.Subject
 	Host       *merge.Host
 	Comm, Call string
+	// Rank is the one that a launcher gave its process, or nil.
+	Rank *int64
 	// Start is on the job's clock.
 	Start    int64
 	Duration time.Duration
@@ -68,6 +70,7 @@ func newFinding(s *evidence.Stall, winner bid, confidence Confidence) *Finding {
 	if winner.AnyProcess {
 		f.PID, f.TID, f.Comm, f.Stack = 0, 0, "", nil
 	}
+	f.Rank = s.Job.RankOf(f.Host.Name, f.PID)
 	return f
 }
 

@@ -63,7 +63,7 @@ func TestAStuckSendIsAStallOfItsOwnQP(t *testing.T) {
 			"client undetermined none", "8 receives posted"},
 		{"no counter stepped", ends{readClient.Does(sends(1000, 1600, oneSend), runEnds)}, "client undetermined none", "made no progress|No RNR NAK|!long transfer"},
 		{"with sleepers", ends{readClient.Does(sleepsArmed(950, 1620), sends(1000, 1600, oneSend), runEnds), readServer.Does(sleepsArmed(940, 1630))},
-			"server undetermined none; client undetermined none", "made no progress|!had not yet sent"},
+			"server peer-late likely after client; client undetermined none", "made no progress|was itself held up"},
 		{"a long message whose PSNs were not read", ends{readClient.Does(sends(1000, 1600, oneWrite+" bytes=1000000000"), runEnds)},
 			"client undetermined none", "not excluded: a long transfer"},
 		{"it never ends", ends{readClient.Does("1ms qp_attr timeout=0", sends(1000, 0, oneSend), runEnds)}, "client undetermined none ongoing", "timeout 0 never resends"},
@@ -75,7 +75,7 @@ func TestQueuesThatStandStillInHealth(t *testing.T) {
 		"1300ms send_queue motion=transferring since_age_ns=300ms before_age_ns=400ms " + oneWrite + "\n" + tracetest.From(2100, "send_queue motion=moving")
 	checkRules(t, []ruleCase{
 		{"unsignalled sends", ends{readClient.Does(sends(1000, 0, "work=unknown outstanding=9 capacity=16"), runEnds)}, "", ""},
-		{"send completions left to gather", ends{readClient.Does(entries(1000, 0, "unpolled=9"), runEnds), readServer.Does(is("polling drives=1", 1000, 0))}, "", ""},
+		{"send completions left to gather", ends{readClient.Does(entries(1000, 0, "unpolled=9"), runEnds), readServer.Does(is("polling drives=1", 1000, 0))}, "server peer-late likely ongoing", ""},
 		{"an empty receive queue", ends{readClient.Does(receives(100, 0, "posted=0"), runEnds)}, "", ""},
 		{"a long transfer", ends{readClient.Does(transfer)}, "", ""},
 		{"a sleeper's long transfer", ends{readClient.Does(transfer, sleepsArmed(950, 2050))}, "client peer-late likely", "was making progress|!had not yet sent"},
@@ -122,15 +122,15 @@ func TestCompletionsThatNobodyCollects(t *testing.T) {
 	spins := is("polling drives=1", 1000, 2000)
 	ranked := readServer.Does("8us process ranked=1 rank=3")
 	checkRules(t, []ruleCase{
-		{"the peer spins", ends{readServer.Does(lies, away), readClient.Does(spins)}, "server not-polling confirmed", "asleep in read|was busy waiting"},
+		{"the peer spins", ends{readServer.Does(lies, away), readClient.Does(spins)}, "server not-polling confirmed; client peer-late confirmed after server", "asleep in read|was busy waiting"},
 		{"the peer sleeps", ends{readServer.Does(lies, away), readClient.Does(sleepsArmed(940, 2060))}, "client peer-late confirmed after server; server not-polling confirmed", ""},
-		{"its thread was not sampled", ends{readServer.Does(lies), readClient.Does(spins)}, "server not-polling likely", "not excluded: that its thread could not run"},
+		{"its thread was not sampled", ends{readServer.Does(lies), readClient.Does(spins)}, "server not-polling likely; client peer-late likely after server", "not excluded: that its thread could not run"},
 
 		{"the peer computes", ends{readServer.Does(lies, away), readClient.Does(is("computing drives=1", 1000, 2000))}, "", ""},
 		{"the peer's helper naps", ends{readServer.Does(lies, away), readClient.Does(is("polling naps=1", 1000, 2000))}, "", ""},
 		{"the peer was not traced", ends{readServer.Does(lies, away)}, "server undetermined none", "Record the other end"},
 		{"a rank whose peers were not traced", ends{ranked.Does(lies, away)}, "", ""},
-		{"it was stopped", ends{readServer.Does(lies, is("stopped drives=1", 1000, 2000)), readClient.Does(spins)}, "server scheduler confirmed", "it was stopped"},
+		{"it was stopped", ends{readServer.Does(lies, is("stopped drives=1", 1000, 2000)), readClient.Does(spins)}, "server scheduler confirmed; client peer-late confirmed after server", "it was stopped"},
 	})
 }
 
@@ -139,7 +139,7 @@ func TestASendQueueThatStaysFull(t *testing.T) {
 	spins := readServer.Does(is("polling drives=1", 1000, 2000))
 	checkRules(t, []ruleCase{
 		{"nothing is signalled", ends{readClient.Does(sends(1000, 0, unsignalled), entries(100, 0, ""), runEnds)}, "client send-queue-full confirmed ongoing", "never drain|the queue is full"},
-		{"completions are not collected", ends{readClient.Does(sends(1000, 2000, uncollected), entries(1000, 2000, "unpolled=16")), spins}, "client send-queue-full likely", "lay in the CQ"},
+		{"completions are not collected", ends{readClient.Does(sends(1000, 2000, uncollected), entries(1000, 2000, "unpolled=16")), spins}, "client send-queue-full likely; server peer-late likely after client", "lay in the CQ"},
 
 		{"a batch, and then other work", ends{readClient.Does(sends(1000, 2000, uncollected), entries(1000, 2000, "unpolled=16")), readServer}, "", ""},
 		{"one short of full", ends{readClient.Does(sends(1000, 0, "work=unknown outstanding=15 capacity=16"), runEnds)}, "", ""},
@@ -160,7 +160,7 @@ func TestAPollerThatCannotRun(t *testing.T) {
 		{"every thread is stopped", ends{readClient.Does(is("stopped drives=1", 1000, 0), is("stopped tid=11 drives=1", 1000, 0), entries(1000, 0, message), runEnds)},
 			"client scheduler confirmed ongoing", ""},
 
-		{"it had nothing to do", ends{readClient.Does(idles)}, "", ""},
+		{"it had nothing to do", ends{readClient.Does(idles)}, "client peer-late likely; client peer-late likely ongoing", ""},
 		{"it was computing", ends{readClient.Does(throttled, sends(100, 0, noSends), entries(100, 0, "unpolled=3"))}, "", ""},
 		{"a helper thread", ends{readClient.Does(is("computing drives=1", 1000, 1700), is("displaced tid=11 holder_tid=10", 1000, 1700), paced)}, "", ""},
 	})

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/rdmatrace/rdmatrace/internal/analyse/evidence"
 	"github.com/rdmatrace/rdmatrace/internal/analyse/merge"
 	"github.com/rdmatrace/rdmatrace/internal/analyse/model"
 	"github.com/rdmatrace/rdmatrace/internal/analyse/rules"
@@ -46,6 +47,11 @@ type Group struct {
 	Findings []*Finding
 	Longest  *Finding
 	Total    time.Duration
+	// Folds has the ranks that took part in Longest, by their stacks.
+	Folds []Fold
+
+	// culprit is the rank that all these findings are of, where they are grouped by that and not by confidence.
+	culprit *evidence.Party
 }
 
 // Worst is the finding to look at first, or nil if there is none.
@@ -109,25 +115,29 @@ func (r *Report) runTime() (longest time.Duration) {
 }
 
 func (r *Report) group() {
+	followers := r.followers()
+	culprits := r.culprits(followers)
 	for _, f := range r.Findings {
 		i := slices.IndexFunc(r.Groups, func(g *Group) bool {
-			return g.Cause == f.Cause && g.Longest.idle == f.idle && g.Confidence == f.Confidence && g.Consequence == (f.CausedBy != nil)
+			return g.Cause == f.Cause && g.Longest.idle == f.idle && g.Consequence == (f.CausedBy != nil) &&
+				g.culprit == culprits[f] && (g.culprit != nil || g.Confidence == f.Confidence)
 		})
 		if i < 0 {
 			i = len(r.Groups)
-			r.Groups = append(r.Groups, &Group{Cause: f.Cause, Confidence: f.Confidence, Consequence: f.CausedBy != nil, Longest: f})
+			r.Groups = append(r.Groups, &Group{Cause: f.Cause, Confidence: f.Confidence, Consequence: f.CausedBy != nil, Longest: f, culprit: culprits[f]})
 		}
 		g := r.Groups[i]
 		g.Findings, g.Total = append(g.Findings, f), g.Total+f.Duration
 		if f.Duration > g.Longest.Duration {
-			g.Longest = f
+			g.Longest, g.Confidence = f, f.Confidence
 		}
 	}
 	slices.SortStableFunc(r.Groups, func(x, y *Group) int {
 		return cmp.Or(cmp.Compare(r.precedence(x), r.precedence(y)), cmp.Compare(y.Total, x.Total))
 	})
 	for i, g := range r.Groups {
-		g.Headline, g.Minor = g.headline(r.runTime()), i > 0 && g.isMinor(i, r.Groups[0])
+		g.Folds = g.fold(followers)
+		g.Headline, g.Minor = cmp.Or(g.rankHeadline(followers, r.runTime()), g.headline(r.runTime())), i > 0 && g.isMinor(i, r.Groups[0])
 	}
 }
 

@@ -29,21 +29,27 @@ type processKey struct {
 	pid  int64
 }
 
-func link(job *evidence.Job, findings []*Finding) {
+func link(job *evidence.Job, findings []*Finding, edges []evidence.Edge) {
 	g := newGraph(job, findings)
+	settled := map[*evidence.Stall]bool{}
+	for _, edge := range edges {
+		settled[edge.Wait] = g.followEdge(edge)
+	}
 	var blameless []*Finding
 	for _, f := range findings {
 		if f.stall.Failure != nil {
 			g.linkFailure(f)
-		} else if f.stall.Wait != nil && f.stall.Wait.ForCompletion() && f.rule.Class < rules.Fault {
+		} else if f.stall.Wait != nil && f.stall.Wait.ForCompletion() && f.rule.Class < rules.Fault && !settled[f.stall] {
 			blameless = append(blameless, f)
 		}
 	}
 	for _, f := range blameless {
 		g.linkWait(f)
 	}
-	for _, f := range blameless {
-		pointAtRoot(f)
+	for _, f := range findings {
+		if settled[f.stall] || f.Cause == rules.PeerLate {
+			pointAtRoot(f)
+		}
 	}
 }
 
@@ -53,7 +59,7 @@ func newGraph(job *evidence.Job, findings []*Finding) *graph {
 		key := processKey{f.Host, f.PID}
 		g.byProcess[key], g.ofStall[f.stall] = append(g.byProcess[key], f), f
 		places := f.stall.HoldsUp()
-		if f.rule.Class < rules.Fault || len(places) == 0 || f.stall.Unplaced() {
+		if !f.holdsUp() || len(places) == 0 || f.stall.Unplaced() {
 			continue
 		}
 		if f.QP != nil && !slices.Contains(places, evidence.Place(f.QP)) {
@@ -90,10 +96,9 @@ func (g *graph) linkWait(f *Finding) {
 		return
 	}
 	origin, direct := g.originOf(f)
-	if origin != nil && (f.rule.Class == rules.Benign || origin.rule.OnTheWire && direct) {
-		interrupted := slices.ContainsFunc(signalsOfWaits(), func(signal model.Signal) bool { return f.stall.Sight(signal).Loss != nil })
+	if origin != nil && (f.rule.Class == rules.Benign || (origin.rule.OnTheWire || origin.stall.Stuck != nil && f.stall.Stuck == nil) && direct) {
 		mayHaveRetried := !origin.rule.OnTheWire && slices.ContainsFunc(f.otherCauses, isUnplacedRetry)
-		f.follow(origin, direct && origin.Confidence == Confirmed && !interrupted && !mayHaveRetried)
+		f.follow(origin, direct && origin.Confidence == Confirmed && !f.interrupted() && !mayHaveRetried)
 	}
 	// Two ends that wait for each other have edges, and no root.
 	if peer, traced := f.stall.Wait.Peer(); traced && f.Ongoing {
@@ -104,6 +109,11 @@ func (g *graph) linkWait(f *Finding) {
 			}
 		}
 	}
+}
+
+// interrupted reports whether events were lost that could have shown a fault in a wait.
+func (f *Finding) interrupted() bool {
+	return slices.ContainsFunc(signalsOfWaits(), func(signal model.Signal) bool { return f.stall.Sight(signal).Loss != nil })
 }
 
 func isUnplacedRetry(f fact.Fact) bool {
@@ -218,7 +228,10 @@ func (f *Finding) leadsTo(target *Finding) bool {
 func (f *Finding) follow(origin *Finding, confirmed bool) {
 	heldUp := HeldUp{Host: origin.Host.Name, PID: origin.PID, Comm: origin.Comm}
 	heldUp.Own = origin.Host == f.Host && origin.PID == f.PID && origin.Comm == f.Comm
-	if f.rule.Class != rules.Benign {
+	heldUp.lagged = origin.stall.Laggard != nil
+	if f.stall.Poll != nil {
+		f.Facts = []fact.Fact{rules.BusyWaited{Doing: f.stall.Poll.Doing.String()}}
+	} else if f.rule.Class != rules.Benign {
 		f.Facts, heldUp.Coincides = nil, true
 	}
 	f.Cause, f.rule, f.Confidence, f.idle = rules.PeerLate, rules.Named(rules.PeerLate), Likely, false
@@ -253,12 +266,16 @@ type HeldUp struct {
 	Own bool `json:"own"`
 	// Coincides is true if the only evidence is that the two came together, on one connection.
 	Coincides bool `json:"coincides"`
+
+	lagged bool
 }
 
 func (f HeldUp) Tell(t *fact.Text) {
 	t.Summary = ""
 	if f.Own {
 		t.Say("%s waited in %s while other work of its own process was held up.", t.Waiter(), t.Stall.Call)
+	} else if f.lagged {
+		t.Say("%s waited in %s for %s.", t.Waiter(), t.Stall.Call, t.Owner(fact.Queue{Host: f.Host, PID: f.PID, Comm: f.Comm}))
 	} else {
 		t.Say("%s waited in %s while %s was itself held up.", t.Waiter(), t.Stall.Call, t.Owner(fact.Queue{Host: f.Host, PID: f.PID, Comm: f.Comm}))
 	}
@@ -278,6 +295,10 @@ type BeganWith struct {
 }
 
 func (f BeganWith) Tell(t *fact.Text) {
-	t.Show("The delay began with %s: %s.", t.Owner(fact.Queue{Host: f.Host, PID: f.PID, Comm: f.Comm}), f.root.Title())
+	if gone, is := factOf[rules.WaitsForDeparted](f.root); is {
+		t.Show("The delay began when %s %s.", t.Process(gone.Process), gone.Fate())
+	} else {
+		t.Show("The delay began with %s: %s.", t.Owner(fact.Queue{Host: f.Host, PID: f.PID, Comm: f.Comm}), f.root.Title())
+	}
 	t.Advice = "This is a consequence: fix the finding that caused it."
 }

@@ -166,7 +166,7 @@ func TestPeerLate(t *testing.T) {
 		{"both ports are flat", ends{mlxClient.Does(sleeps(100, 756), "1s sample"), mlxServer}, "client peer-late likely", "!retries of the peer's own sends"},
 		{"the peer lost events", ends{waiter, server.Does(eventsLost)}, "client peer-late likely", "not excluded: retries of the peer's own sends"},
 		{"the peer is gone", ends{client.Does(hangs(100, 1100)), server.Does("119ms exit signal=9", "120ms qp_destroy")},
-			"client peer-late confirmed ongoing", "a peer that is gone"},
+			"client peer-gone confirmed ongoing", "a peer that is gone"},
 		{"asleep before the recording", ends{client.Does("20ms waiting age_ns=19ms flags=1", "1s sample")},
 			"client peer-late likely ongoing", "longer than shown|not excluded: whatever happened before"},
 		{"given up only to exit", ends{client.Does("110ms waiting age_ns=10ms", "900ms wait duration_ns=800ms flags=2", "910ms exit")},

@@ -22,6 +22,9 @@ func (f *Finding) explain(namesHosts bool) {
 			f.Facts = slices.Insert(f.Facts, 0, fact.Fact(AsleepAlready{}))
 		}
 	}
+	if f.stall.Poll != nil {
+		tellPoll(&t, f.stall)
+	}
 	if p := f.stall.Phase; p != nil {
 		tellHandshake(&t, p)
 	}
@@ -69,6 +72,14 @@ type AsleepAlready struct{}
 
 func (AsleepAlready) Tell(t *fact.Text) {
 	t.Show("The thread was asleep already when the recording began, so the wait is longer than shown.")
+}
+
+func tellPoll(t *fact.Text, s *evidence.Stall) {
+	if t.At(s.Host, s.Start, t.Thread(), "waits in %s", s.Call); s.Ongoing {
+		t.At(s.Host, s.End, t.Thread(), "is still waiting")
+	} else {
+		t.At(s.Host, s.End, t.Thread(), "goes on")
+	}
 }
 
 // tellWait adds the moments that every wait has.

@@ -55,7 +55,6 @@ func holdsOf(host *merge.Host, process *model.Process) (holds []heldThread) {
 	if process == nil {
 		return nil
 	}
-	drives := func(thread *model.Thread) bool { return thread.Activities.Last().Is.Drives != 0 }
 	anyDrives := slices.ContainsFunc(process.Threads, drives)
 	for _, thread := range process.Threads {
 		for _, state := range thread.Activities {

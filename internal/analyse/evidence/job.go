@@ -27,6 +27,8 @@ type Job struct {
 	// lossy are the hosts that lost events.
 	lossy  []*merge.Host
 	ledger ledger
+	// known is filled on first use.
+	known *parties
 }
 
 // Gather lists the stalls of a job.

@@ -49,8 +49,7 @@ func (j *Job) dependentOn(end merge.End, span model.Span) *Dependent {
 	if stuck := j.StuckDuring(peer.QP, span); stuck != nil {
 		return &Dependent{Peer: peer, Stuck: stuck}
 	}
-	waits := func(a *model.Activity) bool { return a.Waits() && a.Drives != 0 }
-	if busy := mostly(peer.Host, peer.QP.PID, span, waits); busy != nil {
+	if busy := mostly(peer.Host, peer.QP.PID, span, busyWaits); busy != nil {
 		return &Dependent{Peer: peer, Busy: busy}
 	}
 	return nil

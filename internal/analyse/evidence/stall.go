@@ -38,6 +38,16 @@ type Stall struct {
 	Held    *Held
 	// Driver is what the thread that drives a neglected or full queue was at, or nil.
 	Driver *model.State[model.Activity]
+	// A thread that never sleeps has a Poll in place of a Wait. One that others waited for is a Laggard.
+	Poll    *Poll
+	Laggard *Laggard
+
+	// What the wait-for graph found of a wait. Awaited is what its peers were at, where none of them was a Laggard.
+	// Stranded is set in a rank whose wait has no root, and says why that is no Knot.
+	Gone     *Gone
+	Knot     *Knot
+	Awaited  []Occupation
+	Stranded Blind
 }
 
 func (j *Job) queueStall(end merge.End, span model.Span) *Stall {

@@ -21,7 +21,8 @@ func (j *Job) gatherWaits() {
 	// Two recorders on one machine may trace one thread.
 	earlier := map[threadKey][]*model.Wait{}
 	for _, host := range j.Hosts {
-		pollers := j.surveyProcesses(host)
+		j.fileUndecoded(host)
+		var waits []*Wait
 		fresh := map[threadKey][]*model.Wait{}
 		for _, w := range host.Waits {
 			key := threadKey{host.Meta.Host.BootID, w.TID}
@@ -31,9 +32,10 @@ func (j *Job) gatherWaits() {
 				continue
 			}
 			fresh[key] = append(fresh[key], w)
-			if wait := j.newWait(host, w); !pollers[w.PID] || !wait.servesOnlyDatagrams() {
-				j.addWait(wait)
-			}
+			waits = append(waits, j.newWait(host, w))
+		}
+		for _, wait := range withoutHelpers(host, waits) {
+			j.addWait(wait)
 		}
 		for key, waits := range fresh {
 			earlier[key] = append(earlier[key], waits...)
@@ -42,29 +44,13 @@ func (j *Job) gatherWaits() {
 	}
 }
 
-// surveyProcesses files the QPs whose CQs are not known, and gives the processes that poll for their connections' work.
-func (j *Job) surveyProcesses(host *merge.Host) (pollers map[int64]bool) {
-	pollers = map[int64]bool{}
+// fileUndecoded files the QPs whose CQs are not known.
+func (j *Job) fileUndecoded(host *merge.Host) {
 	for _, qp := range host.QPs {
 		if key := (processPlace{host, qp.PID}); qp.Send == nil && qp.Recv == nil {
 			j.undecoded[key] = append(j.undecoded[key], qp)
-		} else if qp.Retries() && qp.Polled() {
-			pollers[qp.PID] = true
 		}
 	}
-	for _, note := range host.Notes {
-		if note.Topic == event.TopicDataPathHidden || note.Topic == event.TopicSomeQPsHidden {
-			pollers[note.PID] = true
-		}
-	}
-	return pollers
-}
-
-// servesOnlyDatagrams recognises an event loop with no connection on its channels. In a process that polls its
-// connections, that is a library's helper, which only sets them up. Its sleep is no stall.
-func (w *Wait) servesOnlyDatagrams() bool {
-	return (w.Verb == event.VerbPoll || w.Verb == event.VerbEpoll) && len(w.retryPorts) == 0 &&
-		!slices.ContainsFunc(w.unreliable, func(qp *model.QP) bool { return !qp.Datagram() })
 }
 
 func (j *Job) newWait(host *merge.Host, seen *model.Wait) *Wait {

@@ -86,8 +86,10 @@ func (t *Text) Omit(host *merge.Host, omitted model.Omission, actor, whose strin
 // Thread is the stalled thread's name.
 func (t *Text) Thread() string { return cmp.Or(t.Stall.Comm, fmt.Sprintf("thread %d", t.Stall.TID)) }
 
-// Waiter reads like "client (pid 408)".
-func (t *Text) Waiter() string { return fmt.Sprintf("%s (pid %d)", t.Thread(), t.Stall.PID) }
+// Waiter reads like "client (pid 408)", or "rank 2 (pid 408)".
+func (t *Text) Waiter() string {
+	return fmt.Sprintf("%s (pid %d)", t.called(t.Stall.Host.Name, t.Stall.PID, t.Thread()), t.Stall.PID)
+}
 
 // On reads like " on node7", or is empty if the job has one machine.
 func (t *Text) On(host string) string {
@@ -99,12 +101,12 @@ func (t *Text) On(host string) string {
 
 // Owner reads like "server (pid 409)".
 func (t *Text) Owner(q Queue) string {
-	return fmt.Sprintf("%s (pid %d%s)", cmp.Or(q.Comm, "a process"), q.PID, t.On(q.Host))
+	return fmt.Sprintf("%s (pid %d%s)", t.called(q.Host, q.PID, q.Comm), q.PID, t.On(q.Host))
 }
 
 // End reads like "server (pid 409, QP 17)".
 func (t *Text) End(q Queue) string {
-	return fmt.Sprintf("%s (pid %d%s, QP %d)", cmp.Or(q.Comm, "a process"), q.PID, t.On(q.Host), q.QPN)
+	return fmt.Sprintf("%s (pid %d%s, QP %d)", t.called(q.Host, q.PID, q.Comm), q.PID, t.On(q.Host), q.QPN)
 }
 
 // Peer names the other end of a QP: by its process if that was traced, and else by its address.
@@ -120,7 +122,7 @@ func (t *Text) Peer(p Peer) string {
 
 // Undetermined says in the summary that the stall's cause is not known.
 func (t *Text) Undetermined() {
-	if t.Stall.Wait != nil {
+	if t.Stall.Wait != nil || t.Stall.Poll != nil {
 		t.Say("%s waited in %s, and the evidence does not say why.", t.Waiter(), t.Stall.Call)
 	}
 }

@@ -21,6 +21,9 @@ var peerLate = Rule{
 		if s.Phase != nil {
 			return judgeLateConfirmation(s)
 		}
+		if s.Poll != nil {
+			return judgeQuietPoll(s)
+		}
 		if w := completionWait(s); w != nil {
 			return []Claim{describeWait(w)}
 		}
@@ -58,6 +61,7 @@ func describeWait(w *evidence.Wait) Claim {
 		c.add(NothingInFlight{fact.QueueOf(w.Own(w.Queue)), sent})
 	} else {
 		c.describePeer(w)
+		c.describeAwaited(w.Stall)
 	}
 	lost, _ := w.EpisodeDuring(evidence.Lost)
 	switch refused, _ := w.EpisodeDuring(evidence.NotReady); {
@@ -100,10 +104,7 @@ func (c *Claim) describePeer(w *evidence.Wait) {
 	sent, seen := evidence.LateSend(peer.QP, span, slack)
 	// A send that did not end the wait shows only that the peer was late up to then.
 	endedWait := !w.Ongoing && !w.Abandoned() && (w.Completion == nil || w.Completion.Opcode.IsReceive())
-	switch gone := peer.QP.Destroyed; {
-	case w.Ongoing && gone != 0 && gone <= span.Middle():
-		c.Direct, c.Since = true, w.Queue.Created
-		c.add(WaitsForDeparted{departureOf(peer)})
+	switch {
 	case seen && endedWait && slack <= w.Duration()/4:
 		c.Direct, notYet.Seen = true, true
 		c.add(notYet, SentLate{fact.QueueOf(peer), time.Duration(sent - span.Start), peer.Host, sent})
@@ -147,14 +148,6 @@ type SentLate struct {
 func (f SentLate) Tell(t *fact.Text) {
 	t.Show("%s sent only %s into the wait.", t.End(f.Peer), units.Duration(f.After))
 	t.At(f.host, f.time, f.Peer.Comm, "sends on QP %d, after a pause", f.Peer.QPN)
-}
-
-// WaitsForDeparted is a hang whose peer has gone.
-type WaitsForDeparted struct{ Departure }
-
-func (f WaitsForDeparted) Tell(t *fact.Text) {
-	t.Say("%s waits in %s for a peer that is gone: %s. RDMA tells a receiver nothing of that.", t.Waiter(), t.Stall.Call, f.tell(t))
-	t.Advice = "Watch the connection by other means: rdma_cm's disconnect event, the set-up socket, or a periodic send, which does fail."
 }
 
 // NothingInFlight is a wait that a late send of the same process ended.

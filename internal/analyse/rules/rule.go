@@ -17,6 +17,7 @@ import (
 var All = []*Rule{
 	&retryExceeded, &rnrExceeded, &completionError, &cqOverrun, &asyncError, &cmRejected,
 	&unackedEvents, &missedWakeup, &scheduler, &eventDelivery, &rnrRetry, &retransmit, &slowVerb, &qpContention, &notPolling, &sendQueueFull,
+	&straggler, &deadlock, &peerGone,
 	&cmBacklog, &cmSlowAccept, &cmRetry, &cmResolve,
 	&undetermined, &peerLate,
 }
@@ -46,6 +47,8 @@ type Rule struct {
 	Class Class
 	// OnTheWire is true if it holds up a whole connection, and not only one thread.
 	OnTheWire bool
+	// Tolerated is true of a fault of the program's pace alone, which a gate on any fault lets pass.
+	Tolerated bool
 	// Needs are the signals that it rests on. Where they are unseen, it may still infer the cause from Infers.
 	// Confidence, doctor and what a thinned recording keeps all follow from these.
 	Needs, Infers []model.Signal
@@ -120,6 +123,12 @@ func completionWait(s *evidence.Stall) *evidence.Wait {
 
 // Title says the cause in words. It is empty for a name that is no cause.
 func (c Cause) Title() string { return cmp.Or(Named(c), &Rule{}).Title }
+
+// Accuses is false for the causes that a program which is only slow has too.
+func (c Cause) Accuses() bool {
+	rule := Named(c)
+	return rule != nil && rule.Class != Benign && !rule.Tolerated
+}
 
 // IsFailure is true for an error, which matters however short it was.
 func (c Cause) IsFailure() bool { return cmp.Or(Named(c), &Rule{}).Class == Failure }

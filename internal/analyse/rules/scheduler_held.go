@@ -34,7 +34,10 @@ func judgeHeld(s *evidence.Stall) []Claim {
 	if held.Entries != nil {
 		c.add(LayMeanwhile{held.Entries.Is.Unpolled})
 	}
-	if held.Dependent != nil {
+	if s.Laggard != nil {
+		c.Direct = s.Laggard.Certain
+		c.describeWaiters(s.Laggard)
+	} else if held.Dependent != nil {
 		c.dependOn(s, held.Dependent)
 	} else if held.Entries == nil {
 		c.add(trafficFollowed)

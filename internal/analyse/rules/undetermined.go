@@ -21,6 +21,10 @@ var undetermined = Rule{
 		switch w := completionWait(s); {
 		case s.Failure != nil && s.Failure.MayBeDisconnect:
 			claim.add(witnessOf(s.Failure))
+		case s.Stranded != "":
+			claim.add(NoRoot{s.Stranded})
+		case s.Poll != nil:
+			claim.describeUnseenPoll(s)
 		case s.Phase != nil:
 			claim.add(unexplainedHandshake(s)...)
 		case w != nil:

@@ -28,6 +28,8 @@ type End struct {
 	Adjust func(*event.Meta)
 
 	lines []string
+	// unconnected leaves the QP out.
+	unconnected bool
 }
 
 // Connect makes a client (pid 10, QP 17) on host 1 and a server (pid 20, QP 18) on host 2.
@@ -83,6 +85,9 @@ func Counts(at int, counter string) string {
 func LID(n int) int { return 70000 + n }
 
 func (e End) setUp() string {
+	if e.unconnected {
+		return fmt.Sprintf("1us thread comm=%q\n2us cq size=16\n", e.Comm)
+	}
 	path := "gid_index=1 dest_gid=" + GID(e.PeerHost)
 	if e.Driver == "hfi1" {
 		path = fmt.Sprintf("dest_lid=%d", LID(e.PeerHost))

@@ -47,6 +47,7 @@ type finding struct {
 	Host        string              `json:"host"`
 	PID         int64               `json:"pid"`
 	TID         int64               `json:"tid"`
+	Rank        *int64              `json:"rank"`
 	Comm        string              `json:"comm"`
 	Call        string              `json:"call"`
 	Start       int64               `json:"start_ns"`
@@ -122,7 +123,7 @@ func hosts(r *diagnose.Report) []host {
 
 func convert(f *diagnose.Finding) finding {
 	out := finding{
-		ID: f.ID, Cause: f.Cause, Confidence: f.Confidence, Host: f.Host.Name, PID: f.PID, TID: f.TID, Comm: f.Comm,
+		ID: f.ID, Cause: f.Cause, Confidence: f.Confidence, Host: f.Host.Name, PID: f.PID, TID: f.TID, Rank: f.Rank, Comm: f.Comm,
 		Call: f.Call, Start: f.Start, Duration: int64(f.Duration), Estimated: f.Estimated, Ongoing: f.Ongoing,
 		Summary: f.Summary, Evidence: list(f.Evidence), RuledOut: list(f.RuledOut), NotExcluded: list(f.NotExcluded),
 		Advice: f.Advice, Stack: list(f.Stack), Subject: f.Kind, WaitsOn: []int{}, Facts: []fact.Tagged{},

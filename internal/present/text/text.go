@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"fmt"
 	"io"
-	"path"
 	"slices"
 	"strings"
 	"time"
@@ -113,7 +112,11 @@ func (p printer) group(g *diagnose.Group, several, all bool) {
 	if len(f.NotExcluded) > 0 {
 		p.paragraph(plain, "  Not excluded: ", strings.Join(f.NotExcluded, "; ")+".")
 	}
-	p.stack(f.Stack)
+	if len(g.Folds) > 0 {
+		p.folds(g.Folds)
+	} else {
+		p.stack(f.Stack)
+	}
 	p.blank()
 	p.paragraph(bold, "  Fix: ", f.Advice)
 	p.blank()
@@ -168,13 +171,7 @@ func (p printer) stack(frames []event.Frame) {
 }
 
 // FrameLine reads like "await_reply (client.c:88)" or "ibv_get_cq_event (libibverbs.so.1)".
-func FrameLine(frame event.Frame) string {
-	place := path.Base(frame.Object)
-	if frame.File != "" {
-		place = fmt.Sprintf("%s:%d", path.Base(frame.File), frame.Line)
-	}
-	return fmt.Sprintf("%s (%s)", cmp.Or(frame.Function, fmt.Sprintf("%#x", frame.Offset)), place)
-}
+func FrameLine(frame event.Frame) string { return frame.String() }
 
 // otherFailures lists the rest of a group, since failures with one cause may still differ in every detail.
 func (p printer) otherFailures(g *diagnose.Group) {

@@ -1,6 +1,12 @@
 package event
 
-import "github.com/rdmatrace/rdmatrace/trace"
+import (
+	"cmp"
+	"fmt"
+	"path"
+
+	"github.com/rdmatrace/rdmatrace/trace"
+)
 
 // Wait is the end of a blocking call. An age of 0 means that the step was not seen: most events
 // are queued before the wait begins, and then nobody is woken.
@@ -126,6 +132,15 @@ type Frame struct {
 	// Object is the executable or library, and Offset the place in that file.
 	Object string `json:"object,omitempty"`
 	Offset uint64 `json:"offset,omitempty"`
+}
+
+// String reads like "await_reply (client.c:88)" or "ibv_get_cq_event (libibverbs.so.1)".
+func (f Frame) String() string {
+	place := path.Base(f.Object)
+	if f.File != "" {
+		place = fmt.Sprintf("%s:%d", path.Base(f.File), f.Line)
+	}
+	return fmt.Sprintf("%s (%s)", cmp.Or(f.Function, fmt.Sprintf("%#x", f.Offset)), place)
 }
 
 // Call is a data-path call in user space. The workload stamps the end of each with its duration;

@@ -1,0 +1,83 @@
+package rules
+
+import (
+	"fmt"
+
+	"github.com/rdmatrace/rdmatrace/internal/analyse/evidence"
+	"github.com/rdmatrace/rdmatrace/internal/analyse/fact"
+	"github.com/rdmatrace/rdmatrace/internal/analyse/model"
+)
+
+// PeerGone is a wait that went on after the other end had exited or disconnected.
+const PeerGone Cause = "peer-gone"
+
+var peerGone = Rule{
+	Cause: PeerGone, Title: "the peer is gone", Class: Fault,
+	Needs: []model.Signal{model.Sleeps, model.ControlVerbs},
+	Judge: judgePeerGone,
+}
+
+var needsAnother = notExcluded("needs-another", "that it waits for something else, since it has other peers, or no visible QP to that one")
+
+func judgePeerGone(s *evidence.Stall) []Claim {
+	gone := s.Gone
+	if gone == nil {
+		return nil
+	}
+	c := Claim{Share: s.Cost, Direct: gone.Certain, Culprit: gone.Party.Host, Facts: Facts{waitsForDeparted(gone)}}
+	if peer, traced := s.Job.Peer(gone.End.QP); traced {
+		if c.Witness = gone.End; peer.QP.PID == s.PID && peer.Host == s.Host {
+			c.QP, c.Since = peer.QP, peer.QP.Created
+		}
+	}
+	if !gone.Certain {
+		c.add(needsAnother)
+	}
+	return []Claim{c}
+}
+
+// WaitsForDeparted is a hang whose peer has gone. Its QP is zero where none leads to the waiter.
+type WaitsForDeparted struct {
+	Departure
+	Process fact.Process `json:"process"`
+
+	gone *evidence.Gone
+}
+
+var hadDisconnected = fact.NewPhrase("disconnected", "had disconnected")
+
+func waitsForDeparted(gone *evidence.Gone) WaitsForDeparted {
+	p := gone.Party
+	f := WaitsForDeparted{Process: fact.ProcessOf(p), gone: gone}
+	if gone.End.QP != nil {
+		f.Departure = departureOf(gone.End)
+	}
+	switch {
+	case gone.Time == p.Exited && p.Signal != 0:
+		f.How, f.Signal = wasKilled, p.Signal
+	case gone.Time == p.Exited:
+		f.How = hadExited
+	case gone.Time != gone.End.QP.Destroyed:
+		f.How, f.Signal = hadDisconnected, 0
+	}
+	return f
+}
+
+// Fate reads like "had been killed by signal 9".
+func (f WaitsForDeparted) Fate() string {
+	if f.Signal != 0 {
+		return fmt.Sprintf("%s by signal %d", f.How, f.Signal)
+	}
+	return f.How.String()
+}
+
+func (f WaitsForDeparted) Tell(t *fact.Text) {
+	t.Say("%s waits in %s for a peer that is gone: %s %s.", t.Waiter(), t.Stall.Call, t.Process(f.Process), f.Fate())
+	t.Show("RDMA tells a receiver nothing of that, so no completion will end the wait.")
+	t.At(f.gone.Party.Host, f.gone.Time, f.Process.Comm, "is gone")
+	t.Advice = "Watch the connection by other means: rdma_cm's disconnect event, the set-up socket, or a periodic send, which does fail."
+	if f.Process.Rank != nil {
+		t.Advice = "Find why that rank ended: its output, a core file, or the kernel's log for the OOM killer. " +
+			"Have the launcher end the job when a rank does, as srun --kill-on-bad-exit does."
+	}
+}
