@@ -24,7 +24,7 @@ func untangle(job *evidence.Job, findings []*Finding) ([]*Finding, []evidence.Ed
 			echoes = append(echoes, s)
 		case f.holdsUp():
 			faults = append(faults, s)
-		case s.Poll != nil || f.rule.Class == rules.Benign && s.Wait != nil && !f.idle:
+		case s.Poll != nil || s.Wait != nil && s.Wait.ForCompletion() && f.mayWaitForPeer():
 			waits = append(waits, s)
 		}
 	}
@@ -40,6 +40,12 @@ func untangle(job *evidence.Job, findings []*Finding) ([]*Finding, []evidence.Ed
 // holdsUp is true of a fault, and of sends that are stuck for no known reason.
 func (f *Finding) holdsUp() bool {
 	return f.rule.Class >= rules.Fault || f.rule.Class == rules.Unknown && f.stall.Stuck != nil
+}
+
+// mayWaitForPeer is true of a sleep in which nothing went wrong, and of a rank's in which nothing was seen to.
+func (f *Finding) mayWaitForPeer() bool {
+	_, unseen := factOf[rules.Unseen](f)
+	return f.rule.Class == rules.Benign && !f.idle || unseen && f.process().InTeam()
 }
 
 // echoesPeer recognises the retries of a rank whose peer had died, or was away and so posted no receives.

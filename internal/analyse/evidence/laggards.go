@@ -235,7 +235,8 @@ func (g *grapher) blame(c *cluster) (stalls []*Stall) {
 		}
 		lag.Connected = slices.ContainsFunc(n.in, func(w *node) bool { return slices.Contains(w.out[:w.connected], n) })
 		lag.Certain = lag.Connected && lag.RivalCount == 0 && !c.blind && len(g.lossy) == 0 &&
-			n.party.team != nil && n.party.team.numbered() && g.oddOnes[n.party.team] != n.party && !n.party.hidden()
+			n.party.team != nil && n.party.team.numbered() && !n.party.hidden() &&
+			(g.oddOnes[n.party.team] != n.party || !waitsWithin(&lag.Doing.Is))
 		n.stall = g.laggardStall(n, longest, lag)
 		stalls = append(stalls, n.stall)
 	}

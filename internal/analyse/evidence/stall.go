@@ -72,7 +72,10 @@ func (s *Stall) SightOver(signal model.Signal, span model.Span) model.Sight {
 		return s.Job.handshakeSight(s.Phase)
 	}
 	if s.Wait != nil && s.Host.LostEvents > 0 {
-		span = s.Wait.reach(signal, span)
+		// What was lost, however long before, may have shown the thread to be a helper.
+		if span = s.Wait.reach(signal, span); s.Wait.onTheSide() {
+			span.Start = s.Host.Start
+		}
 	}
 	if s.Failure != nil && s.Failure.Async != nil {
 		// An error entry that says more may come with the next reading.
