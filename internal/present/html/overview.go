@@ -227,7 +227,7 @@ func newStory(f *diagnose.Finding, several bool) story {
 	}
 	s.addSteps(f, several)
 	for _, frame := range head(f.Stack, mostFrames) {
-		s.Stack = append(s.Stack, clip(text.FrameLine(frame)))
+		s.Stack = append(s.Stack, clip(frame.String()))
 	}
 	return s
 }

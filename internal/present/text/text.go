@@ -165,13 +165,10 @@ func (p printer) story(g *diagnose.Group, several bool) {
 func (p printer) stack(frames []event.Frame) {
 	lead := "  Stack: "
 	for _, frame := range frames[:min(len(frames), mostFrames)] {
-		p.line(faint, "%s%s", lead, FrameLine(frame))
+		p.line(faint, "%s%s", lead, frame)
 		lead = strings.Repeat(" ", len(lead))
 	}
 }
-
-// FrameLine reads like "await_reply (client.c:88)" or "ibv_get_cq_event (libibverbs.so.1)".
-func FrameLine(frame event.Frame) string { return frame.String() }
 
 // otherFailures lists the rest of a group, since failures with one cause may still differ in every detail.
 func (p printer) otherFailures(g *diagnose.Group) {

@@ -53,7 +53,7 @@ func (s Stretch) Stack() string {
 	var lines []string
 	if a := s.Activity; a != nil {
 		for _, frame := range a.Stack[:min(len(a.Stack), mostFrames)] {
-			lines = append(lines, text.Safe(text.FrameLine(frame)))
+			lines = append(lines, text.Safe(frame.String()))
 		}
 	}
 	return strings.Join(lines, "\n")
