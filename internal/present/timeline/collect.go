@@ -8,6 +8,7 @@ import (
 
 	"github.com/rdmatrace/rdmatrace/internal/analyse/diagnose"
 	"github.com/rdmatrace/rdmatrace/internal/analyse/merge"
+	"github.com/rdmatrace/rdmatrace/internal/analyse/model"
 	"github.com/rdmatrace/rdmatrace/internal/present/fields"
 	"github.com/rdmatrace/rdmatrace/internal/present/scope"
 	"github.com/rdmatrace/rdmatrace/internal/schema/event"
@@ -80,11 +81,15 @@ func collect(job *merge.Job, f *diagnose.Finding, options Options) (*collector, 
 	}
 	c.keepRecent(len(c.recent))
 	c.noteLosses(job)
+	c.noteErrorEntry(narrators[f.Host])
 	return c, nil
 }
 
 func (c *collector) offer(n *narrator, e *trace.Event) error {
 	f := c.finding
+	if failure := c.readFailure(); failure != nil && n.host == f.Host && e.Kind == event.KindErrorEntry && *event.As[event.ErrorEntry](e) == *failure.Entry {
+		return nil
+	}
 	during := e.Time >= f.Start && e.Time <= f.End()
 	if !c.options.All && (!c.scope.Concerns(n.host, n.catalog.Of(e), e) || c.connecting && besideHandshake(n.host, e)) {
 		if !during || silent(e) {
@@ -156,6 +161,24 @@ func (c *collector) noteLosses(job *merge.Job) {
 				c.kept = append(c.kept, entry{lines: []line{lossLine(host, loss, max(start, f.Start))}})
 			}
 		}
+	}
+}
+
+// readFailure gives the failure that the finding ended in, if a reading found its entry, or nil.
+func (c *collector) readFailure() *model.Failure {
+	if f := c.finding; f.QP != nil && f.QP.Failure != nil && f.QP.Failure.Entry != nil && f.QP.Failure.Found != nil && f.Cause.IsFailure() {
+		return f.QP.Failure
+	}
+	return nil
+}
+
+// noteErrorEntry tells the finding's own entry where it failed. The reading may have come many events later.
+func (c *collector) noteErrorEntry(n *narrator) {
+	if failure := c.readFailure(); failure != nil {
+		found := *failure.Entry
+		found.Window = int64(failure.Found.Duration())
+		at := min(n.host.Clock.ToJob(failure.Time), c.finding.End())
+		c.kept = append(c.kept, entry{lines: n.tell(new(event.New(at, found)))})
 	}
 }
 

@@ -45,7 +45,13 @@ func (n *narrator) tellCompletion(e *event.Completion) {
 }
 
 func (n *narrator) tellErrorEntry(e *event.ErrorEntry) {
-	n.say(0, cq(e.CQ), "QP %d's %s, within the last %s", e.QPN, fields.ErrorInWords(e), took(e.Window))
+	when := ", within the last " + took(e.Window)
+	if e.Existing != 0 {
+		when = ", perhaps before the recording"
+	} else if e.Window == 0 {
+		when = ""
+	}
+	n.say(0, cq(e.CQ), "QP %d's %s%s", e.QPN, fields.ErrorInWords(e), when)
 }
 
 func (n *narrator) tellMark(e *event.Mark) {

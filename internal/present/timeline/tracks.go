@@ -49,7 +49,9 @@ func (p *printer) tracks(shown []*tracks.Track, omitted int) {
 		return
 	}
 	const fromTitle, toTitle = "From (ms)", "To (ms)"
-	stamp := func(time int64) string { return fmt.Sprintf("%+.0f", float64(time-p.finding.Start)/1e6) }
+	stamp := func(at int64) string {
+		return fmt.Sprintf("%+d", time.Duration(at-p.finding.Start).Round(time.Millisecond).Milliseconds())
+	}
 	nameWidth, timeWidth, within := 0, len(fromTitle), time.Duration(0)
 	for _, t := range shown {
 		nameWidth = max(nameWidth, utf8.RuneCountInString(trackName(t)))

@@ -1,6 +1,7 @@
 package timeline
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/rdmatrace/rdmatrace/internal/lab/tracetest"
@@ -24,10 +25,11 @@ func TestStatesShowHoweverFarOffTheirEventsLie(t *testing.T) {
 	wantAbsent(t, listing, "since_age", "0 receives")
 }
 
-func TestAnErrorEntryIsTold(t *testing.T) {
+func TestAnErrorEntryIsToldThoughItWasReadLate(t *testing.T) {
 	client, _ := sampledPair()
-	wantInOrder(t, listWorst(t, usual, tracetest.Files(t, client.Does("1s error_entry window_ns=100ms request='RDMA write' status=10 vendor_syndrome=136"))...),
-		"QP 17's RDMA write fails: remote access error, vendor syndrome 136 (0x88), within the last 100.0 ms")
+	listing := listWorst(t, usual, tracetest.Files(t, client.Does("950ms async code=IBV_EVENT_QP_FATAL qpn=17", strings.Repeat("960ms notify\n", 50),
+		"1s error_entry window_ns=100ms request='RDMA write' status=10 vendor_syndrome=136"))...)
+	wantInOrder(t, listing, "begins", "QP 17's RDMA write fails: remote access error, vendor syndrome 136 (0x88), within the last 50.0 ms", "ends")
 }
 
 func TestOnlyTheAttributesThatWereSetAreTold(t *testing.T) {

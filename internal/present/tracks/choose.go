@@ -117,17 +117,17 @@ func (t *Track) fill(window *model.Span, near []model.Span, most int) (kept, omi
 	keep := pick(all, near, most)
 	for i, s := range all {
 		if keep[i] {
-			t.Stretches = append(t.Stretches, s)
+			t.Stretches, kept = append(t.Stretches, s), kept+1
 			continue
 		}
-		if omitted++; i == 0 || keep[i-1] {
+		if omitted += s.States; i == 0 || keep[i-1] {
 			t.Stretches = append(t.Stretches, Stretch{Span: s.Span, Within: s.Within, Look: Omitted, Depth: event.Unknown})
 		}
 		run := &t.Stretches[len(t.Stretches)-1]
-		run.End, run.States = s.End, run.States+1
+		run.End, run.States = s.End, run.States+s.States
 		run.Words = units.Count(run.States, "state") + " left out"
 	}
-	return len(all) - omitted, omitted
+	return kept, omitted
 }
 
 // pick takes the state that covers most of each span, then the others in and beside the spans, and then the longest.

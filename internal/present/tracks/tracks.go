@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/rdmatrace/rdmatrace/internal/analyse/merge"
 	"github.com/rdmatrace/rdmatrace/internal/analyse/model"
@@ -105,18 +106,24 @@ func add[T any](l *lister, like Track, history *model.History[T], signal model.S
 
 // stretchesOf dates each change halfway between the readings on either side of it, as findings are dated.
 func stretchesOf[T any](host *merge.Host, pid int64, history model.History[T], signal model.Signal, describe func(*T) Stretch) []Stretch {
-	stretches := make([]Stretch, len(history))
+	var stretches []Stretch
 	for i, state := range history {
 		s, span := describe(&state.Is), state.Likeliest()
-		s.Span, s.Within = model.Span{Start: host.Clock.ToJob(span.Start), End: host.Clock.ToJob(span.End)}, model.Span{Start: span.Start, End: state.Start}.Duration()
-		if i > 0 {
-			s.Start = max(s.Start, stretches[i-1].Start)
-			s.End, stretches[i-1].End = max(s.End, s.Start), s.Start
-		}
+		s.Span, s.Within = model.Span{Start: host.Clock.ToJob(span.Start), End: host.Clock.ToJob(span.End)}, time.Duration(state.Start-span.Start)
 		if s.Look != unsampled && host.LostEvents > 0 && host.Sight(model.Subject{PID: pid}, signal, state.Span).Loss != nil {
 			s.Look, s.Depth, s.Words = Unknown, event.Unknown, s.Words+", at first; events were lost"
 		}
-		stretches[i] = s
+		if i > 0 {
+			last := &stretches[len(stretches)-1]
+			// One stop is told again whenever more is learnt of it.
+			if state.Since == history[i-1].Since && s.Words == last.Words {
+				last.End, last.States = s.End, last.States+1
+				continue
+			}
+			s.Start = max(s.Start, last.Start)
+			s.End, last.End = max(s.End, s.Start), s.Start
+		}
+		stretches = append(stretches, s)
 	}
 	return slices.DeleteFunc(stretches, func(s Stretch) bool { return s.Look == unsampled })
 }

@@ -44,8 +44,9 @@ func outline(c Choice) (lines []string) {
 
 func TestOnlyAQueueThatStandsStillHasADepth(t *testing.T) {
 	got := outline(choose(t, 100, 100,
-		// This state is told 900 ms late.
+		// This state is told 900 ms late, and twice.
 		"1900ms send_queue motion=still since_age_ns=900ms before_age_ns=1s "+oneSend,
+		"1901ms send_queue motion=still since_age_ns=901ms before_age_ns=1001ms "+oneSend+" work=stuck",
 		tracetest.From(2000, "send_queue motion=moving outstanding=5"),
 		tracetest.Stands("receive_queue", 500, 1000, "posted=0"),
 		tracetest.From(2000, "receive_queue motion=still posted=-1"),
