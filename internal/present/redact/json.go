@@ -97,7 +97,7 @@ func (r *Redactor) stack(text string) string {
 	}
 	for i := range frames {
 		frame := &frames[i]
-		frame.Object, frame.File = r.path(frame.Object), r.path(frame.File)
+		frame.Object, frame.File = r.object(frame.Object), r.path(frame.File)
 		if !publicLibrary.MatchString(frame.Object) && frame.Function != "main" {
 			frame.Function = r.replaceWords(frame.Function)
 		}

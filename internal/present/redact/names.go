@@ -18,6 +18,7 @@ const (
 	aProgram  = "program"
 	anArg     = "argument"
 	aPath     = "/path"
+	aFile     = "file"
 	anAddress = "address"
 	anID      = "id"
 )
@@ -176,7 +177,7 @@ var (
 	homeFolder = regexp.MustCompile(`/(?:home\d*|[Uu]sers?|u|scratch)/([^/\s]+)`)
 	// publicLibrary matches the libraries whose names a vendor needs, and that say nothing about a site.
 	publicLibrary = regexp.MustCompile(`^(ld-linux[\w-]*|lib(c|pthread|ibverbs|rdmacm|mlx[45]|rxe|siw|efa|irdma|` +
-		`bnxt_re|hfi1verbs|psm2|fabric|uc[pts]|uct_ib|mpi|open-pal|nccl))(-rdmav\d+|-[\d.]+)?\.so[.\d]*$`)
+		`bnxt_re|hfi1verbs|psm2|fabric|uc[mpts]|uct_ib|uct_ib_mlx5|mpi|open-pal|open-rte|pmix|nccl)|mca_(pml_ucx|pml_ob1|coll_tuned))(-rdmav\d+|-[\d.]+)?\.so[.\d]*$`)
 	publicPath = regexp.MustCompile(`^/(dev/(infiniband|hfi1)|sys/(class|kernel|module|devices|bus)/|proc/)`)
 )
 
@@ -192,6 +193,30 @@ func (r *Redactor) path(name string) string {
 		return base
 	}
 	return r.pseudonym(aPath, name)
+}
+
+var (
+	sharedObject = regexp.MustCompile(`\.so($|\.)`)
+	// kernelsObject is what the kernel calls a mapping that has no file.
+	kernelsObject = regexp.MustCompile(`^\[(vdso|vsyscall|uprobes|heap|stack|anon)\]$`)
+)
+
+// object redacts the file of a stack's frame. Analysis tells a program from its libraries by the ending,
+// and takes files of one name for the same on every host.
+func (r *Redactor) object(name string) string {
+	r.learnUser(name)
+	switch base := path.Base(name); {
+	case name == "" || kernelsObject.MatchString(name):
+		return name
+	case publicLibrary.MatchString(base):
+		return base
+	case strings.HasPrefix(base, "["):
+		return "[" + r.pseudonym(aFile, base) + "]"
+	case sharedObject.MatchString(base):
+		return r.pseudonym(aFile, base) + ".so"
+	default:
+		return r.pseudonym(aFile, base)
+	}
 }
 
 // replaceWords replaces each learnt name that stands between separators, the longest first.
