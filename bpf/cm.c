@@ -194,6 +194,17 @@ int cm_destroy(u64 *args)
 	return 0;
 }
 
+SEC("raw_tp/cm_disconnect")
+int cm_disconnect(u64 *args)
+{
+	struct cm_record record = CM_RECORD(CM_DISCONNECT, args[0]);
+
+	note_caller(&record);
+	read_addresses(&record);
+	emit_cm(&record);
+	return 0;
+}
+
 // read_message reports whether a management datagram is the connection manager's.
 static __always_inline bool read_message(struct cm_record *record, u64 mad)
 {

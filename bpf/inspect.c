@@ -137,7 +137,8 @@ int inspect_thread(u64 *args)
 	return THREAD_OVERDUE;
 }
 
-// match_channel(tid, channel) reports whether a thread sleeps on that channel, and begins its wait if it has none.
+// match_channel(tid, channel, other) reports whether a thread sleeps on that channel, and begins its wait if it has none.
+// If other is set, it is no completion channel: that begins nothing, and gives the call that the thread sleeps in.
 SEC("raw_tp")
 int match_channel(u64 *args)
 {
@@ -150,6 +151,8 @@ int match_channel(u64 *args)
 	how = how_task_waits((u64)thread->task, args[1], 32);
 	if (!how || !thread->asleep)
 		return false;
+	if (args[2])
+		return how;
 	if (thread->verb)
 		return true;
 	thread->channel = args[1];
@@ -170,6 +173,7 @@ int inspect_cq(u64 *args)
 
 	if (!cq || !thread)
 		return 0;
+	look_at_channel(thread, record.header.tid, cq, record.cq);
 	record.header.time = bpf_ktime_get_ns();
 	if (path == PATH_RXE && layout.rxe_cq_queue)
 		describe_rxe_cq(&record, cq->ib_cq);

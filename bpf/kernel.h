@@ -48,7 +48,20 @@ struct sched_entity {
 struct callback_head {
 	struct callback_head *next;
 };
+struct rlimit {
+	unsigned long rlim_cur, rlim_max;
+};
+struct signal_struct {
+	struct rlimit rlim[16];
+};
+typedef struct {
+	s64 counter;
+} atomic64_t;
+struct mm_struct {
+	atomic64_t pinned_vm;
+};
 struct task_struct {
+	struct signal_struct *signal;
 	unsigned int __state;
 	void *stack;
 	unsigned int flags;
@@ -68,6 +81,15 @@ struct task_struct___before_5_14 {
 };
 struct poll_wqueues {
 	struct task_struct *polling_task;
+};
+struct io_uring_task {
+	struct task_struct *task;
+};
+struct io_kiocb {
+	struct io_uring_task *tctx;
+};
+struct io_kiocb___before_6_13 {
+	struct task_struct *task;
 };
 struct eventpoll {
 	struct wait_queue_head wq, poll_wait;
@@ -128,9 +150,9 @@ static __always_inline u64 number(u64 pointer)
 
 // Where struct pt_regs keeps each register, in words.
 #if defined(__TARGET_ARCH_x86)
-enum { REG_ARG1 = 14, REG_ARG2 = 13, REG_ARG3 = 12, REG_RESULT = 10, REG_PC = 16, REG_SP = 19 };
+enum { REG_ARG1 = 14, REG_ARG2 = 13, REG_ARG3 = 12, REG_RESULT = 10, REG_CALL = 15, REG_PC = 16, REG_SP = 19 };
 #elif defined(__TARGET_ARCH_arm64)
-enum { REG_ARG1 = 0, REG_ARG2 = 1, REG_ARG3 = 2, REG_RESULT = 0, REG_SP = 31, REG_PC = 32 };
+enum { REG_ARG1 = 0, REG_ARG2 = 1, REG_ARG3 = 2, REG_RESULT = 0, REG_SP = 31, REG_PC = 32, REG_CALL = 35 };
 #endif
 
 // ON_ENTRY defines one handler, as the programs fentry_NAME and kprobe_NAME. The probe table says

@@ -5,6 +5,7 @@
 
 #include "objects.c"
 #include "sleepers.c"
+#include "channels.c"
 #include "waits.c"
 #include "scheduler.c"
 #include "news.c"
@@ -12,6 +13,7 @@
 #include "devx.c"
 #include "verbs.c"
 #include "cm.c"
+#include "cm_calls.c"
 #include "irq.c"
 #include "rxe.c"
 #include "rdmavt.c"

@@ -32,6 +32,10 @@ enum record_type {
 	RECORD_TRANSPORT,
 	RECORD_MARK,
 	RECORD_ASYNC,
+	RECORD_CHANNEL,
+	RECORD_REGISTRATION,
+	RECORD_DATAGRAM,
+	RECORD_CM_CALL,
 	RECORD_CM,
 };
 
@@ -48,6 +52,8 @@ enum verb {
 	VERB_MODIFY_QP,
 	VERB_DESTROY_QP,
 	VERB_CREATE_AH,
+	VERB_URING,
+	VERB_CREATE_SRQ,
 };
 enum wait_flag { WAIT_BEFORE_ATTACH = 1, WAIT_ABANDONED = 2 };
 enum delivery_path { PATH_RXE = 1, PATH_MLX5, PATH_HFI1, PATH_RDMAVT };
@@ -75,7 +81,8 @@ struct header {
 struct thread_record {
 	struct header header;
 	u32 pid;
-	u32 signal;
+	// ending is what wait(2) would give of a thread that exits.
+	u32 ending;
 	u8 comm[16];
 };
 
@@ -170,6 +177,45 @@ struct cq_state_record {
 	u32 queued, consumer, armed, undelivered;
 };
 
+// A CQ's last event, if that is unread or went to another thread than the one that sleeps for it.
+struct channel_record {
+	struct header header;
+	u64 cq, notified, read;
+	u32 unread, reader, events_read, pad;
+};
+
+// The end of ibv_reg_mr. limit and pinned are the process's, in bytes and in pages.
+struct registration_record {
+	struct header header;
+	u64 address, size, limit, pinned;
+	s32 result, pad;
+};
+
+struct datagram_record {
+	struct header header;
+	u32 device, qpn, dest_qpn, qkey;
+};
+
+// The commands of <rdma/rdma_user_cm.h>.
+enum ucm_command {
+	UCM_CREATE_ID,
+	UCM_DESTROY_ID,
+	UCM_BIND_IP,
+	UCM_LISTEN = 7,
+	UCM_ACCEPT,
+	UCM_GET_EVENT = 12,
+	UCM_MIGRATE_ID = 18,
+	UCM_BIND = 20,
+};
+
+// channel is a struct ucma_file. handle and events_read are those of an id that was destroyed.
+struct cm_call_record {
+	struct header header;
+	u64 channel;
+	u32 command, handle, events_read;
+	s32 result;
+};
+
 struct off_cpu_record {
 	struct header header;
 	u64 since;
@@ -212,6 +258,7 @@ enum cm_hook {
 	CM_DESTROY,
 	CM_MESSAGE_SENT,
 	CM_MESSAGE_ARRIVED,
+	CM_DISCONNECT,
 };
 
 // value is a backlog, an event's code or a message's attribute. The addresses are the start of a
@@ -250,6 +297,11 @@ EXPORT_TYPE(struct, waiting_record);
 EXPORT_TYPE(struct, notify_record);
 EXPORT_TYPE(struct, completion_record);
 EXPORT_TYPE(struct, cq_state_record);
+EXPORT_TYPE(struct, channel_record);
+EXPORT_TYPE(struct, registration_record);
+EXPORT_TYPE(struct, datagram_record);
+EXPORT_TYPE(enum, ucm_command);
+EXPORT_TYPE(struct, cm_call_record);
 EXPORT_TYPE(struct, off_cpu_record);
 EXPORT_TYPE(struct, transport_record);
 EXPORT_TYPE(struct, mark_record);

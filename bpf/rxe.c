@@ -5,6 +5,7 @@
 
 // Reliable-connection opcodes, and the syndromes of an acknowledgement.
 enum { OP_FIRST_RESPONSE = 0x0d, OP_ACKNOWLEDGE = 0x11, OP_LAST_RESPONSE = 0x12, OP_END_OF_RC = 0x20 };
+enum { OP_DATAGRAM = 0x64, OP_DATAGRAM_WITH_IMMEDIATE, BTH_QPN = 4, DETH_QKEY = 12 };
 enum { AETH_OFFSET = 12, AETH_TYPE = 0xe0, AETH_ACK = 0, AETH_RNR_NAK = 0x20, AETH_SEQ_NAK = 0x60, AETH_CODE = 0x1f };
 enum { RXE_NOTIFY_SOLICITED = 1, RXE_NOTIFY_NEXT = 2, PSN_MASK = 0xffffff };
 
@@ -165,6 +166,24 @@ static __always_inline void answer_received(struct qp *qp, u64 rxe_qp, u32 psn, 
 		emit_mark(qp, psn, STREAM_ACK, true);
 }
 
+// datagram_sent records a change of Q_Key, and one change of addressee a millisecond.
+static __noinline void datagram_sent(struct qp *qp, u64 headers)
+{
+	struct datagram_record record = { { 0, RECORD_DATAGRAM }, qp->device, qp->qpn };
+
+	record.dest_qpn = __builtin_bswap32(PEEK(u32, headers + BTH_QPN)) & PSN_MASK;
+	record.qkey = __builtin_bswap32(PEEK(u32, headers + DETH_QKEY));
+	if (record.qkey == qp->qkey && record.dest_qpn == qp->addressee)
+		return;
+	record.header.time = bpf_ktime_get_ns();
+	if (record.qkey == qp->qkey && record.header.time - qp->sent < MILLISECOND)
+		return;
+	qp->sent = record.header.time;
+	qp->addressee = record.dest_qpn;
+	qp->qkey = record.qkey;
+	EMIT(record, qp->pid);
+}
+
 static __always_inline struct qp *find_rxe_qp(u64 rxe_qp)
 {
 	return find_qp(rxe_qp + layout.rxe_qp_ibqp);
@@ -184,6 +203,8 @@ static __always_inline void packet_sent(bool typed, u64 rxe_qp, u64 packet)
 		answer_sent(qp, psn, PEEK(u8, LOAD(u64, packet + layout.rxe_pkt_hdr) + AETH_OFFSET));
 	else if (opcode < OP_FIRST_RESPONSE || (opcode > OP_LAST_RESPONSE && opcode < OP_END_OF_RC))
 		request_sent(qp, rxe_qp, psn);
+	else if (opcode == OP_DATAGRAM || opcode == OP_DATAGRAM_WITH_IMMEDIATE)
+		datagram_sent(qp, LOAD(u64, packet + layout.rxe_pkt_hdr));
 }
 
 // rxe_xmit_packet(qp, packet, skb)

@@ -42,7 +42,8 @@ static __always_inline bool woken_by_event(struct thread *thread, struct cpu *cp
 		return on_channel(thread->verb) && cpu->channel == thread->channel && cpu->notified >= thread->start;
 	if (cpu->notified_pid != pid || cpu->notified <= thread->slept)
 		return false;
-	how = how_thread_waits(thread, cpu->channel);
+	// io_uring takes its request off the wait queue before it wakes the thread.
+	how = thread->verb == VERB_URING && thread->channel == cpu->channel ? VERB_URING : how_thread_waits(thread, cpu->channel);
 	if (!how)
 		return false;
 	if (!thread->verb) {
@@ -76,6 +77,8 @@ int thread_waking(u64 *args)
 	if (thread->stopped && thread->verb)
 		emit_off_cpu(tid, thread->held, OFF_STOPPED, 0, 0);
 	thread->notified = by_event ? cpu->notified : 0;
+	if (by_event)
+		thread->last_event = cpu->notified;
 	thread->cq = cpu->cq;
 	thread->ran = 0;
 	thread->woken = thread->held = now;
@@ -185,7 +188,7 @@ static __always_inline int note_exit(bool typed, struct task_struct *task)
 	if (!uses_rdma(record.pid))
 		return 0;
 	record.header.time = bpf_ktime_get_ns();
-	record.signal = LOAD(int, &task->exit_code) & 0x7f;
+	record.ending = LOAD(int, &task->exit_code);
 	thread = find_thread(record.header.tid);
 	if (thread)
 		end_unthrottled_wait(thread, record.header.tid);

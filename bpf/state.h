@@ -32,6 +32,11 @@ struct thread {
 	u64 start, size;
 	u64 channel, cq;
 	u64 slept, notified, woken, ran;
+	// last_event is the time of the last event that woke it, and events_read counts those that it has read.
+	u64 last_event;
+	u32 events_read;
+	// argument is the user address that its call was given. cm_channel is set during a command to rdma_cm.
+	u64 argument, cm_channel;
 	// held is since when it has been kept from running, or 0.
 	u64 held;
 	// What ibv_modify_qp is doing, for news.c. size holds the QP's number.
@@ -66,6 +71,8 @@ struct cq {
 struct qp {
 	u32 device, qpn, pid;
 	u64 sent;
+	// addressee is the QP number and the Q_Key of the last datagram that was recorded.
+	u32 addressee, qkey;
 	u32 highest_psn, last_psn, retry_psn, acked_psn;
 	// rnr_expiry is where Soft-RoCE's RNR timer stood at the last look.
 	u32 rnr_expiry;

@@ -24,6 +24,19 @@ static __always_inline struct thread *thread_in_verb(u32 tid)
 	return thread && thread->in_call && !on_channel(thread->verb) ? thread : 0;
 }
 
+static __noinline void emit_registration(struct thread *thread, u32 tid, int result)
+{
+	enum { RLIMIT_MEMLOCK = 8 };
+	struct registration_record record = { { bpf_ktime_get_ns(), RECORD_REGISTRATION, tid }, thread->argument, thread->size, .result = result };
+	struct task_struct *task = thread->task;
+
+	if (result < 0) {
+		record.limit = BPF_CORE_READ(task, signal, rlim[RLIMIT_MEMLOCK].rlim_cur);
+		record.pinned = BPF_CORE_READ(task, mm, pinned_vm.counter);
+	}
+	EMIT(record, thread->pid);
+}
+
 static __always_inline void leave_verb(int result)
 {
 	u32 tid = bpf_get_current_pid_tgid();
@@ -32,6 +45,8 @@ static __always_inline void leave_verb(int result)
 	if (!thread)
 		return;
 	tell_qp_state(thread, result);
+	if (thread->verb == VERB_REG_MR)
+		emit_registration(thread, tid, result);
 	end_wait(thread, tid, bpf_ktime_get_ns(), 0, result < 0 ? -result : 0);
 }
 
@@ -50,11 +65,6 @@ ON_RETURN(verb_of_4_done, 4)
 	leave_verb(result);
 }
 
-ON_ENTRY(get_cm_event, 1)
-{
-	enter_verb(VERB_GET_CM_EVENT);
-}
-
 ON_ENTRY(reg_mr, 1)
 {
 	enter_verb(VERB_REG_MR);
@@ -65,8 +75,10 @@ ON_ENTRY(pin_memory, 3)
 {
 	struct thread *thread = thread_in_verb(bpf_get_current_pid_tgid());
 
-	if (thread && thread->verb == VERB_REG_MR)
+	if (thread && thread->verb == VERB_REG_MR) {
+		thread->argument = arg2;
 		thread->size = arg3;
+	}
 }
 
 ON_ENTRY(dereg_mr, 2)
@@ -84,6 +96,11 @@ ON_ENTRY(create_cq, 1)
 ON_ENTRY(create_qp, 1)
 {
 	enter_verb(VERB_CREATE_QP);
+}
+
+ON_ENTRY(create_srq, 1)
+{
+	enter_verb(VERB_CREATE_SRQ);
 }
 
 ON_ENTRY(create_ah, 1)

@@ -7,7 +7,7 @@
 
 static __always_inline bool on_channel(u8 verb)
 {
-	return verb >= VERB_GET_CQ_EVENT && verb <= VERB_EPOLL;
+	return (verb >= VERB_GET_CQ_EVENT && verb <= VERB_EPOLL) || verb == VERB_URING;
 }
 
 static __always_inline void begin_wait(struct thread *thread, u8 verb, u64 start)
@@ -121,9 +121,13 @@ ON_RETURN(channel_read_done, 4)
 	u32 tid = bpf_get_current_pid_tgid();
 	struct thread *thread = find_thread(tid);
 	bool counted;
+	u64 now;
 
 	if (!thread || !thread->in_call)
 		return;
+	now = bpf_ktime_get_ns();
+	if (result > 0)
+		note_reading(thread, tid, now);
 	counted = thread->polled && !thread->woken;
 	thread->in_call = thread->polled = false;
 	// A signal or a stop ends the read, and it starts again; an empty read leaves a poll loop going.
@@ -132,9 +136,9 @@ ON_RETURN(channel_read_done, 4)
 	if (result == -EAGAIN || counted)
 		thread->verb = 0;
 	else if (throttles_on_return() && result >= 0 && throttle_is_due(bpf_get_current_task_btf()))
-		thread->returned = bpf_ktime_get_ns();
+		thread->returned = now;
 	else
-		end_wait(thread, tid, bpf_ktime_get_ns(), result < 0 ? WAIT_ABANDONED : 0, result < 0 ? -result : 0);
+		end_wait(thread, tid, now, result < 0 ? WAIT_ABANDONED : 0, result < 0 ? -result : 0);
 }
 
 // note_completion is for drivers that write completions in the kernel. It reports whether this one raises an event.

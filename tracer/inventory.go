@@ -10,6 +10,7 @@ import (
 
 	"github.com/rdmatrace/rdmatrace/internal/record/host"
 	"github.com/rdmatrace/rdmatrace/tracer/internal/bpfobj"
+	"github.com/rdmatrace/rdmatrace/tracer/internal/decode"
 )
 
 // mostObjects ends the walk of a list that changed under it.
@@ -37,12 +38,16 @@ func (t *Tracer) takeStock(options Options) error {
 	}
 	var contexts []bpfobj.ProbesDeviceFile
 	verbs, bypass := deviceNumbers("infiniband_verbs/uverbs*"), deviceNumbers("hfi1*/hfi1_*")
+	connections := deviceNumbers("misc/rdma_cm")
 	for _, file := range files {
 		if !t.probes.Follows(int(file.Pid)) {
 			continue
 		}
 		if bypass[file.Rdev] {
 			t.notices.process.tell(int(file.Pid))
+		}
+		if connections[file.Rdev] {
+			t.decoder.NewCMChannels = append(t.decoder.NewCMChannels, decode.Owned{PID: int64(file.Pid), Address: file.PrivateData})
 		}
 		if verbs[file.Rdev] {
 			contexts = append(contexts, file)

@@ -24,6 +24,8 @@ var sources = []func(*Tracer) (source, error){
 	openProbes,
 	openQueues,
 	openUnacked,
+	openUnread,
+	openUnmapped,
 	openCalls,
 	openStacks,
 }

@@ -31,6 +31,8 @@ const destroyGrace = int64(2 * time.Second)
 // call hangs in libibverbs after the kernel is done, where no probe fires.
 type destroyCall struct {
 	decode.Destroyed
+	// id is set in place of a CQ or a QP for rdma_destroy_id. Handle is then 0 until the thread is found asleep.
+	id              *decode.DestroyedID
 	nextLook, flags int64
 	hung            bool
 }
@@ -58,6 +60,7 @@ func (u *unackedSource) watch(object decode.Destroyed) {
 
 func (u *unackedSource) poll(round) time.Duration {
 	at := now()
+	u.watchIDs()
 	u.calls = slices.DeleteFunc(u.calls, func(call *destroyCall) bool {
 		if at < call.nextLook {
 			return false
@@ -73,6 +76,11 @@ func (u *unackedSource) inspect(call *destroyCall, at int64) bool {
 	verb := event.VerbDestroyCQ
 	if call.CQ == 0 {
 		verb = event.VerbDestroyQP
+	}
+	if call.id != nil {
+		if verb = event.VerbDestroyID; call.Handle == 0 && !call.findID() {
+			return at-call.Time > destroyGrace
+		}
 	}
 	unacked, readable := call.counts()
 	switch {
@@ -93,15 +101,21 @@ func (u *unackedSource) inspect(call *destroyCall, at int64) bool {
 	return false
 }
 
-func (c *destroyCall) condition() uint64 {
-	mutexSize := uint64(40)
+func mutexSize() uint64 {
 	if runtime.GOARCH == "arm64" {
-		mutexSize = 48
+		return 48
 	}
-	if c.CQ != 0 {
-		return c.Handle + cqMutex + mutexSize
+	return 40
+}
+
+func (c *destroyCall) condition() uint64 {
+	switch {
+	case c.id != nil:
+		return c.Handle + idCondition
+	case c.CQ != 0:
+		return c.Handle + cqMutex + mutexSize()
 	}
-	return c.Handle + qpMutex + mutexSize
+	return c.Handle + qpMutex + mutexSize()
 }
 
 // sleepsOnCondition reports whether the thread is in a futex call on this very object's condition variable.
@@ -130,6 +144,10 @@ func readWord(tid int64, address uint64) (word uint64, readable bool) {
 }
 
 func (c *destroyCall) counts() (event.Unacked, bool) {
+	if c.id != nil {
+		acked, readable := readWord(c.TID, c.Handle+idAcknowledged)
+		return event.Unacked{TID: c.TID, Read: c.id.EventsRead, Acked: min(int64(uint32(acked)), c.id.EventsRead)}, readable
+	}
 	acked, readable := readWord(c.TID, c.condition()+conditionSize)
 	if !readable {
 		return event.Unacked{}, false

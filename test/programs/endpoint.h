@@ -8,7 +8,7 @@
 #include <rdma/rdma_cma.h>
 #include <sys/epoll.h>
 
-enum { PORT = 1, QUEUE_DEPTH = 64, MESSAGE_BYTES = 64, BUFFER_BYTES = 4096, FIRST_PSN = 1000 };
+enum { PORT = 1, QUEUE_DEPTH = 64, MESSAGE_BYTES = 64, BUFFER_BYTES = 4096, FIRST_PSN = 1000, QKEY = 0x1234 };
 
 struct address {
 	union ibv_gid gid;
@@ -19,7 +19,9 @@ struct address {
 
 struct settings {
 	int ack_timeout, retry_count, rnr_retry, rnr_timer, send_psn, cq_size;
-	bool srq, wr_api;
+	int path_mtu, read_depth, responder_depth, gid_offset;
+	struct ibv_comp_channel *channel; /* one to share, in place of a new one */
+	bool srq, wr_api, datagram;
 	bool unarmed; /* leave the first arming to the caller */
 	bool signals_by_choice; /* only the requests that ask get a completion */
 	bool quiet; /* print no facts */
@@ -31,6 +33,9 @@ static const struct settings default_settings = {
 	.retry_count = 6,
 	.rnr_retry = 7,
 	.send_psn = FIRST_PSN,
+	.path_mtu = IBV_MTU_1024,
+	.read_depth = 1,
+	.responder_depth = 1,
 	.cq_size = 2 * QUEUE_DEPTH,
 };
 
@@ -117,7 +122,7 @@ static inline void create_cq(struct endpoint *end, struct ibv_context *context)
 	struct epoll_event readable = { .events = EPOLLIN };
 
 	if (options.wait != WAIT_BUSY)
-		end->channel = need(ibv_create_comp_channel(context), "ibv_create_comp_channel");
+		end->channel = need(end->settings.channel ?: ibv_create_comp_channel(context), "ibv_create_comp_channel");
 	end->cq = need(ibv_create_cq(context, end->settings.cq_size, NULL, end->channel, 0),
 		       "ibv_create_cq");
 	if (options.wait == WAIT_BUSY)
@@ -135,7 +140,7 @@ static inline void create_cq(struct endpoint *end, struct ibv_context *context)
 static inline void create_qp(struct endpoint *end)
 {
 	struct ibv_qp_init_attr_ex attr = {
-		.qp_type = IBV_QPT_RC,
+		.qp_type = end->settings.datagram ? IBV_QPT_UD : IBV_QPT_RC,
 		.send_cq = end->cq,
 		.recv_cq = end->cq,
 		.srq = end->srq,
@@ -164,7 +169,7 @@ static inline struct endpoint *create_endpoint(int link, struct settings setting
 	struct ibv_context *context = cm_id ? cm_id->verbs : device();
 	struct ibv_srq_init_attr srq = { .attr = { .max_wr = QUEUE_DEPTH, .max_sge = 1 } };
 	struct endpoint *end = need(malloc(sizeof(*end)), "malloc");
-	int access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
+	int access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
 
 	*end = (struct endpoint){ .settings = settings, .link = link, .cm_id = cm_id, .epoll = -1 };
 	end->pd = need(ibv_alloc_pd(context), "ibv_alloc_pd");
@@ -188,9 +193,10 @@ static inline struct endpoint *open_endpoint(int link, struct settings settings)
 	struct ibv_qp_attr attr = {
 		.qp_state = IBV_QPS_INIT,
 		.port_num = PORT,
-		.qp_access_flags = IBV_ACCESS_REMOTE_WRITE,
+		.qp_access_flags = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ,
+		.qkey = QKEY,
 	};
-	int mask = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
+	int mask = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | (settings.datagram ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS);
 
 	check(ibv_modify_qp(end->qp, &attr, mask), "moving the QP to INIT");
 	if (routes_by_lid(device()))
@@ -215,25 +221,32 @@ static inline void aim_at_absent_host(struct endpoint *end)
 		end->remote.gid.raw[15] += 200;
 }
 
+static inline struct ibv_ah_attr path_to_peer(struct endpoint *end)
+{
+	struct ibv_ah_attr path = { .dlid = end->remote.lid, .port_num = PORT };
+
+	if (!routes_by_lid(device())) {
+		path.is_global = true;
+		path.grh.dgid = end->remote.gid;
+		path.grh.sgid_index = ipv4_gid(device()).gid_index + end->settings.gid_offset;
+		path.grh.hop_limit = 1;
+	}
+	return path;
+}
+
 /* Returns 0 or an errno. */
 static inline int move_to_rtr(struct endpoint *end)
 {
 	struct ibv_qp_attr attr = {
 		.qp_state = IBV_QPS_RTR,
-		.path_mtu = IBV_MTU_1024,
+		.path_mtu = end->settings.path_mtu,
 		.dest_qp_num = end->remote.qpn,
 		.rq_psn = FIRST_PSN,
-		.max_dest_rd_atomic = 1,
+		.max_dest_rd_atomic = end->settings.responder_depth,
 		.min_rnr_timer = end->settings.rnr_timer,
-		.ah_attr = { .dlid = end->remote.lid, .port_num = PORT },
+		.ah_attr = path_to_peer(end),
 	};
 
-	if (!routes_by_lid(device())) {
-		attr.ah_attr.is_global = true;
-		attr.ah_attr.grh.dgid = end->remote.gid;
-		attr.ah_attr.grh.sgid_index = ipv4_gid(device()).gid_index;
-		attr.ah_attr.grh.hop_limit = 1;
-	}
 	return ibv_modify_qp(end->qp, &attr,
 			     IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
 			     IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
@@ -247,7 +260,7 @@ static inline void make_ready(struct endpoint *end)
 		.retry_cnt = end->settings.retry_count,
 		.rnr_retry = end->settings.rnr_retry,
 		.sq_psn = end->settings.send_psn,
-		.max_rd_atomic = 1,
+		.max_rd_atomic = end->settings.read_depth,
 	};
 	int mask = IBV_QP_STATE | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
 		   IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC;

@@ -21,7 +21,7 @@ struct mode {
 	const char *server_name;
 };
 
-enum wait_style { WAIT_READ, WAIT_POLL, WAIT_POLL_TIMEOUT, WAIT_EPOLL, WAIT_NESTED, WAIT_BUSY };
+enum wait_style { WAIT_READ, WAIT_POLL, WAIT_POLL_TIMEOUT, WAIT_EPOLL, WAIT_NESTED, WAIT_URING, WAIT_BUSY };
 
 static struct {
 	const char *device, *server_device, *wait_name;
@@ -32,7 +32,7 @@ static struct {
 static const struct flag common_flags[] = {
 	{ "device", "RDMA device, also -d (the first)", .text = &options.device },
 	{ "server-device", "the server's device (the same)", .text = &options.server_device },
-	{ "wait", "read, poll, poll-timeout, epoll, nested or busy (read)", .text = &options.wait_name },
+	{ "wait", "read, poll, poll-timeout, epoll, nested, uring or busy (read)", .text = &options.wait_name },
 	{ "hang", "seconds after which a hang ends (1)", .number = &options.hang },
 	{ "limit", "seconds after which the run fails, 0 for never", .number = &options.limit },
 	{ 0 },
@@ -106,7 +106,7 @@ static inline void parse_flags(int argc, char **argv, const struct mode *modes,
 
 static inline enum wait_style wait_style_named(const char *name)
 {
-	static const char *const names[] = { "read", "poll", "poll-timeout", "epoll", "nested", "busy" };
+	static const char *const names[] = { "read", "poll", "poll-timeout", "epoll", "nested", "uring", "busy" };
 
 	for (size_t i = 0; i < COUNT(names); i++)
 		if (!strcmp(name, names[i]))

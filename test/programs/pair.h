@@ -100,6 +100,16 @@ static inline void finish_peer(int link)
 		expect(status == 0, "the other end failed with wait status %#x", status);
 }
 
+/* No signal ends the wait inside a destroy call, so this thread ends the process around it. */
+static inline void *end_hang(void *link)
+{
+	name_thread("watchdog");
+	sleep_ms(options.hang * 1000);
+	fact("hung", 1);
+	finish_peer(*(int *)link);
+	_exit(0);
+}
+
 static inline void expect_peer_killed(void)
 {
 	int status;

@@ -1,6 +1,7 @@
-/* Posting, the six ways of waiting, and request-reply rounds. */
+/* Posting, the seven ways of waiting, and request-reply rounds. */
 #pragma once
 #include "endpoint.h"
+#include "uring.h"
 
 /* A failed completion has no valid opcode, so wr_id tells the queues apart. */
 enum { SEND_ID = 1, RECEIVE_ID };
@@ -37,7 +38,7 @@ static inline void post_with_wr_api(struct endpoint *end, enum ibv_wr_opcode opc
 	end->count.wr_complete++;
 }
 
-/* opcode is IBV_WR_SEND or IBV_WR_RDMA_WRITE. */
+/* opcode is IBV_WR_SEND, IBV_WR_RDMA_WRITE or, without wr_api, IBV_WR_RDMA_READ. */
 static inline void post(struct endpoint *end, enum ibv_wr_opcode opcode, uint32_t bytes)
 {
 	struct ibv_sge sge = { (uintptr_t)end->buffer.out, bytes, end->mr->lkey };
@@ -106,6 +107,8 @@ static inline bool channel_ready(struct endpoint *end)
 
 	if (options.wait == WAIT_EPOLL)
 		ready = epoll_wait(end->epoll, &event, 1, -1);
+	else if (options.wait == WAIT_URING)
+		ready = poll_by_uring(end->channel->fd);
 	else
 		ready = poll(&channel, 1, options.wait == WAIT_POLL_TIMEOUT ? POLL_TIMEOUT_MS : -1);
 	expect(ready >= 0 || errno == EINTR, "waiting on the channel: %s", strerror(errno));

@@ -114,16 +114,6 @@ static struct endpoint *collect_unacked_events(int link)
 	return end;
 }
 
-/* No signal ends the wait inside ibv_destroy_cq, so this ends the process around it. */
-static void *end_hang(void *link)
-{
-	name_thread("watchdog");
-	sleep_ms(options.hang * 1000);
-	fact("hung", 1);
-	finish_peer(*(int *)link);
-	_exit(0);
-}
-
 static void unacked(int link)
 {
 	struct endpoint *end = collect_unacked_events(link);

@@ -32,8 +32,17 @@ func hear(s *evidence.Stall) hearing {
 			h.bids = append(h.bids, bid{rule, claim})
 		}
 	}
+	for _, b := range slices.Clone(h.bids) {
+		if h.stands(b) {
+			h.bids = slices.DeleteFunc(h.bids, func(other bid) bool { return slices.Contains(b.Explains, other.Cause) })
+		}
+	}
 	slices.SortStableFunc(h.bids, func(x, y bid) int { return cmp.Or(cmp.Compare(y.Class, x.Class), cmp.Compare(y.Share, x.Share)) })
 	return h
+}
+
+func (h hearing) stands(b bid) bool {
+	return b.Class != rules.Fault || b.Decisive || 2*b.Share >= h.Cost
 }
 
 func (b bid) borrows() bool { return b.Retry != nil && b.Retry.Borrowed }
@@ -43,7 +52,7 @@ func (h hearing) borrows() bool { return slices.ContainsFunc(h.bids, bid.borrows
 // decide gives nil if no claim stands.
 func (h hearing) decide() *Finding {
 	h.bids = slices.DeleteFunc(h.bids, func(b bid) bool { return b.borrows() && h.Job.Spent(b.Retry) })
-	best := slices.IndexFunc(h.bids, func(b bid) bool { return b.Class != rules.Fault || b.Decisive || 2*b.Share >= h.Cost })
+	best := slices.IndexFunc(h.bids, h.stands)
 	if best < 0 {
 		return nil
 	}
@@ -59,11 +68,21 @@ func (h hearing) decide() *Finding {
 	partial := h.partialFaults(winner)
 	contradicted := func(f fact.Fact) bool {
 		ruling, isRuling := f.(rules.RuledOut)
-		return isRuling && slices.ContainsFunc(partial, func(b bid) bool { return b.Cause == ruling.Cause })
+		return isRuling && (slices.Contains(winner.Explains, ruling.Cause) || slices.ContainsFunc(partial, func(b bid) bool { return b.Cause == ruling.Cause }))
 	}
-	f.Facts = slices.Concat(slices.DeleteFunc(facts, contradicted), h.overlaps(partial))
+	f.Facts = slices.Concat(slices.DeleteFunc(facts, contradicted), h.overlaps(partial), h.remarks(winner))
 	f.otherCauses = slices.DeleteFunc(h.clearOthers(winner, f.Confidence), contradicted)
 	return f
+}
+
+func (h hearing) remarks(winner bid) (facts rules.Facts) {
+	for _, rule := range rules.All {
+		// A cause that has been found leaves no room for what only might be one.
+		if rule.Remark != nil && (rule.Class >= rules.Fault && rule != winner.Rule || rule.Class < rules.Fault && winner.Class < rules.Fault) {
+			facts = append(facts, rule.Remark(h.Stall)...)
+		}
+	}
+	return facts
 }
 
 // ownSignal is what shows a thread's wait itself.
@@ -79,7 +98,7 @@ func (h hearing) objectTo(best bid) fact.Fact {
 	if h.Wait == nil || h.Failure != nil {
 		return nil
 	}
-	if best.Class == rules.Fault {
+	if best.Class >= rules.Fault {
 		// The end of a hang may be among what was lost, and then not even its length is known.
 		if sight := h.Sight(h.ownSignal()); h.Ongoing && sight.Interrupted() {
 			return rules.NewUnseen(h.ownSignal(), sight)
@@ -185,7 +204,7 @@ func (h hearing) clearOthers(winner bid, confidence Confidence) (facts rules.Fac
 	// A wait that may have ended in a failure that was lost is cleared of nothing.
 	mayHaveFailed := h.OutcomeSight().Interrupted()
 	for _, rule := range rules.All {
-		if rule.Clear != nil && rule != winner.Rule {
+		if rule.Clear != nil && rule != winner.Rule && !slices.Contains(winner.Explains, rule.Cause) {
 			cleared, _ := h.checkRulings(rule.Clear(h.Wait))
 			facts = append(facts, cleared...)
 		}

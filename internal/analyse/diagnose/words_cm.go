@@ -34,11 +34,13 @@ var cmWords = map[event.CMStep]string{
 	event.CMRejected:        "reject arrives",
 	event.CMTimedOut:        "gives up: no answer",
 	event.CMFailed:          "fails",
+	event.CMDisconnect:      "calls rdma_disconnect",
+	event.CMDisconnected:    "disconnected",
 	event.CMClosed:          "closes its end",
 }
 
 var cmCalls = []event.CMStep{
-	event.CMResolveAddress, event.CMResolveRoute, event.CMConnect, event.CMAccept, event.CMReject, event.CMClosed,
+	event.CMResolveAddress, event.CMResolveRoute, event.CMConnect, event.CMAccept, event.CMReject, event.CMDisconnect, event.CMClosed,
 }
 
 // tellHandshake adds the steps of a phase, and those that the other side took towards its end.

@@ -2,6 +2,7 @@ package evidence
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/rdmatrace/rdmatrace/internal/analyse/model"
@@ -22,11 +23,13 @@ const (
 	Queued  PhaseKind = "queued"
 	// Confirming is from rdma_accept to the client's last message.
 	Confirming PhaseKind = "confirm"
+	// Disconnecting is either side's, from rdma_disconnect to the answer.
+	Disconnecting PhaseKind = "disconnect"
 )
 
 var phaseCalls = map[PhaseKind]string{
 	ResolvingAddress: "rdma_resolve_addr", ResolvingRoute: "rdma_resolve_route", Connecting: "rdma_connect",
-	KeptOut: "rdma_listen", Queued: "rdma_accept", Confirming: "rdma_accept",
+	KeptOut: "rdma_listen", Queued: "rdma_accept", Confirming: "rdma_accept", Disconnecting: "rdma_disconnect",
 }
 
 // Phase is a part of a handshake that was slow or failed.
@@ -35,6 +38,8 @@ type Phase struct {
 	Stretch
 	// Own is the side that waited. Other is nil if it was not traced.
 	Own, Other *Side
+	// Awaited is true of a disconnect whose thread slept for the answer.
+	Awaited bool
 }
 
 // gatherHandshakes makes one stall of a handshake however many ends saw it. It is the client's where that was traced.
@@ -69,6 +74,15 @@ func (j *Job) gatherHandshakes() {
 			phases = append(phases, p)
 		}
 	}
+	for _, side := range slices.Concat(clients, servers) {
+		other := serverOf[side.key()]
+		if side.Passive != 0 {
+			other = clientOf[side.key()]
+		}
+		if p := disconnecting(side, other, sleepers[processPlace{side.Host, side.PID}]); p != nil {
+			phases = append(phases, p)
+		}
+	}
 	for _, p := range phases {
 		j.Stalls = append(j.Stalls, j.phaseStall(p, sleepers[processPlace{p.Own.Host, p.Own.PID}]))
 	}
@@ -87,9 +101,9 @@ func resolutions(client *Side) (phases []*Phase) {
 		var p *Phase
 		switch step.Step {
 		case event.CMResolveAddress:
-			p = reportable(&Phase{ResolvingAddress, client.From(step, event.CMAddressResolved), client, nil})
+			p = reportable(&Phase{Kind: ResolvingAddress, Stretch: client.From(step, event.CMAddressResolved), Own: client})
 		case event.CMResolveRoute:
-			p = reportable(&Phase{ResolvingRoute, client.From(step, event.CMRouteResolved), client, nil})
+			p = reportable(&Phase{Kind: ResolvingRoute, Stretch: client.From(step, event.CMRouteResolved), Own: client})
 		}
 		if p != nil {
 			phases = append(phases, p)
@@ -109,7 +123,7 @@ func connecting(client, server *Side) *Phase {
 		// What follows the reply is the client's own time, and not a wait.
 		stretch = client.From(connect, event.CMReplyArrived, event.CMEstablished)
 	}
-	return reportable(&Phase{Connecting, stretch, client, server})
+	return reportable(&Phase{Kind: Connecting, Stretch: stretch, Own: client, Other: server})
 }
 
 // admitting covers the time before the accept, as far as the server alone can tell.
@@ -119,10 +133,10 @@ func admitting(server, client *Side) *Phase {
 	switch {
 	case dropped && (!admitted || keptOut.Duration() >= acceptance.Duration()):
 		if keptOut.Duration() >= server.Host.Threshold || keptOut.Unanswered() {
-			return &Phase{KeptOut, keptOut, server, client}
+			return &Phase{Kind: KeptOut, Stretch: keptOut, Own: server, Other: client}
 		}
 	case admitted && acceptance.Duration() >= server.Host.Threshold && server.Sight(acceptance.Span).Whole():
-		return &Phase{Queued, acceptance, server, client}
+		return &Phase{Kind: Queued, Stretch: acceptance, Own: server, Other: client}
 	}
 	return nil
 }
@@ -132,7 +146,7 @@ func confirming(server, client *Side) *Phase {
 	if !accepted {
 		return nil
 	}
-	return reportable(&Phase{Confirming, server.From(accept, event.CMEstablished), server, client})
+	return reportable(&Phase{Kind: Confirming, Stretch: server.From(accept, event.CMEstablished), Own: server, Other: client})
 }
 
 func (j *Job) phaseStall(p *Phase, sleepers *waitList) *Stall {

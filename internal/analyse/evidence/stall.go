@@ -36,6 +36,11 @@ type Stall struct {
 	Neglect *Neglect
 	Full    *Full
 	Held    *Held
+	// FailedVerb and Unmapped are each a thread's whole stall. Unread and WrongKey may be, or else explain its Wait.
+	FailedVerb *FailedVerb
+	Unmapped   *model.Unmapped
+	Unread     *model.Unread
+	WrongKey   *WrongKey
 	// Driver is what the thread that drives a neglected or full queue was at, or nil.
 	Driver *model.State[model.Activity]
 	// A thread that never sleeps has a Poll in place of a Wait. One that others waited for is a Laggard.
@@ -127,6 +132,10 @@ func (s *Stall) HoldsUp() (places []Place) {
 	switch {
 	case s.Failure != nil && s.Failure.Affected != nil:
 		for _, qp := range s.Failure.Affected {
+			places = append(places, qp)
+		}
+	case s.FailedVerb != nil:
+		for _, qp := range s.FailedVerb.qps {
 			places = append(places, qp)
 		}
 	case s.Wait != nil:

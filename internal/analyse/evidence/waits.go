@@ -32,7 +32,9 @@ func (j *Job) gatherWaits() {
 				continue
 			}
 			fresh[key] = append(fresh[key], w)
-			waits = append(waits, j.newWait(host, w))
+			if wait := j.newWait(host, w); !wait.mayBeIdle() {
+				waits = append(waits, wait)
+			}
 		}
 		for _, wait := range withoutHelpers(host, waits) {
 			j.addWait(wait)

@@ -210,10 +210,10 @@ func (p connectionPhase) duration(c *Connection) (ns int64, passed bool) {
 	return 0, false
 }
 
-// forgetConnections drops those whose set-up ended before time.
+// forgetConnections drops those that were closed before time.
 func (s *Summarizer) forgetConnections(time int64) {
 	s.summary.Connections = slices.DeleteFunc(s.summary.Connections, func(c *Connection) bool {
-		end, ended := c.First(event.CMEstablished, event.CMClosed)
+		end, ended := c.First(event.CMClosed)
 		if ended && end.Time < time {
 			delete(s.connections.open, c.Conn)
 			return true

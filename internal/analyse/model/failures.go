@@ -131,9 +131,9 @@ func (s *Summarizer) addRemoval(time int64, e *event.DeviceRemoved) {
 // addNotedRemoval is for recorders that told of a removal only in words, and some time after it.
 // The kernel destroys a removed device's QPs, and then fails the waits on its channels with EIO.
 func (s *Summarizer) addNotedRemoval(note Note) {
-	const linuxEIO, tearDownTime = 5, int64(time.Second)
+	const tearDownTime = int64(time.Second)
 	for _, w := range slices.Backward(s.summary.Waits) {
-		if w.Errno != linuxEIO || len(w.CQs) == 0 {
+		if w.Errno != event.EIO || len(w.CQs) == 0 {
 			continue
 		}
 		if device := w.CQs[0].Device; strings.HasPrefix(note.Text, s.summary.DeviceName(device)+" ") {

@@ -20,6 +20,10 @@ func (s *Summarizer) Forget(time int64) {
 	summary.Absences = slices.DeleteFunc(summary.Absences, func(absence Span) bool { return absence.End < time })
 	summary.QPs = slices.DeleteFunc(summary.QPs, gone)
 	maps.DeleteFunc(summary.Processes, func(_ int64, p *Process) bool { return p.Exited != 0 && p.Exited < time })
+	for _, process := range summary.Processes {
+		process.FailedVerbs = slices.DeleteFunc(process.FailedVerbs, func(f *FailedVerb) bool { return f.Over != 0 && f.Over < time })
+		process.Unread = slices.DeleteFunc(process.Unread, func(u *Unread) bool { return u.Over != 0 && u.End < time })
+	}
 	clear(s.stacks)
 	s.forgetSamples(time)
 	s.forgetConnections(time)

@@ -21,6 +21,8 @@ type thread struct {
 	open, last *Wait
 	// offCPU holds the latest evidence, which may come before its wait is known to be a stall.
 	offCPU []OffCPU
+	// limit is for the registration that it is about to fail in.
+	limit *event.MemoryLimit
 	// sampled is nil until it has been.
 	sampled *Thread
 }
@@ -100,7 +102,8 @@ func (s *Summarizer) addExit(time int64, e *event.Exit) {
 	}
 	delete(s.threads, e.TID)
 	if process := s.summary.Processes[e.PID]; process != nil && e.TID == e.PID {
-		process.Exited, process.Signal = time, e.Signal
+		process.Exited, process.Signal, process.Status = time, e.Signal, e.Status
+		delete(s.failing, e.PID)
 	}
 }
 

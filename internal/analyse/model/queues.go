@@ -28,6 +28,10 @@ func (s *Summarizer) addQueueEvent(e *trace.Event) {
 		sends := event.As[event.SendQueue](e)
 		if qp := s.qps[qpKey{sends.Device, sends.QPN}]; qp != nil {
 			qp.addSends(e.Time, sends)
+			// A sleeper's events date its work better than readings do.
+			if state := qp.Sends.Last(); state.Before != 0 && qp.Polled() {
+				s.noteWork(qp.PID, state.Since)
+			}
 		}
 	case event.KindReceiveQueue:
 		receives := event.As[event.ReceiveQueue](e)

@@ -37,6 +37,8 @@ const (
 	LockWaits    Signal = "lock-waits"
 	ControlVerbs Signal = "control-verbs"
 	AsyncEvents  Signal = "async-events"
+	// Channels is what a look at a channel finds: an unread event, or the thread that read the last.
+	Channels Signal = "channels"
 	// Handshakes are the steps of rdma_cm, and CMMessages the messages that InfiniBand's handshake sends.
 	Handshakes Signal = "handshakes"
 	CMMessages Signal = "cm-messages"
@@ -102,6 +104,7 @@ var origins = map[Signal]*origin{
 	LockWaits:    {needsCalls: true, kinds: []trace.Kind{event.KindLockWait, event.KindPoster}},
 	ControlVerbs: {probes: event.SeesVerbs, kinds: []trace.Kind{event.KindWait, event.KindWaiting, event.KindUnacked}},
 	AsyncEvents:  {probes: event.SeesAsync, kinds: []trace.Kind{event.KindAsync}},
+	Channels:     {probes: event.SeesWaits, sampled: true, kinds: []trace.Kind{event.KindChannelLook, event.KindUnread}},
 	Handshakes:   {probes: event.SeesConnections, kinds: cmKinds},
 	CMMessages:   {probes: event.SeesConnections, kinds: cmKinds},
 }

@@ -106,6 +106,9 @@ type Summarizer struct {
 	sampling sampling
 
 	connections connectionTracker
+	// failing holds, by process, the failed verbs that are not Over. unread holds the events that are not, by number.
+	failing map[int64][]*FailedVerb
+	unread  map[int64]*Unread
 }
 
 // NewSummarizer starts a summary of the recording that meta describes.
@@ -128,6 +131,8 @@ func NewSummarizer(meta event.Meta, opts Options) *Summarizer {
 		bound:        map[qpKey]*QP{},
 		sharedQueues: map[int64]*History[event.ReceiveQueue]{},
 		stages:       map[stageKey]*stageSet{},
+		failing:      map[int64][]*FailedVerb{},
+		unread:       map[int64]*Unread{},
 		stacks:       map[string][]event.Frame{},
 	}
 }
@@ -153,6 +158,12 @@ func (s *Summarizer) Add(e *trace.Event) {
 		s.addWaiting(e.Time, event.As[event.Waiting](e))
 	case event.KindCQState, event.KindOffCPU, event.KindStack, event.KindUnacked:
 		s.addEvidence(e)
+	case event.KindChannelLook:
+		s.addChannelLook(e.Time, event.As[event.ChannelLook](e))
+	case event.KindUnread:
+		s.addUnread(e.Time, event.As[event.Unread](e))
+	case event.KindQPLimits, event.KindDatagram, event.KindMemoryLimit, event.KindUnmapped:
+		s.addSetting(e)
 	case event.KindAsync:
 		s.addAsync(e.Time, event.As[event.Async](e))
 	case event.KindCounter:
@@ -213,6 +224,7 @@ func (s *Summarizer) Summary() *Summary {
 		qp.extendOpenEpisode(s.summary.End)
 	}
 	s.extendStates()
+	s.extendUnread()
 	if phases := s.describeConnections(); !s.noLatency {
 		s.summary.Latency = append(s.latencies(), phases...)
 	}

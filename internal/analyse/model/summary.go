@@ -54,6 +54,11 @@ type Process struct {
 	Comm, Command string
 	// Exited is when its main thread ended, or 0. Signal is what killed it.
 	Exited, Signal int64
+	// Status is what it gave to exit.
+	Status      int64
+	FailedVerbs []*FailedVerb
+	Unread      []*Unread
+	Unmapped    []Unmapped
 	// OnCPU is its CPU time as --calls sampled it, and Polling the part spent polling CQs.
 	OnCPU, Polling time.Duration
 	// SRQPosts are the posts to all of its shared receive queues.
@@ -83,7 +88,10 @@ type QP struct {
 	Comm string
 	// Attr holds the last value of each attribute in Attr.Mask.
 	Attr    event.QPAttr
+	Limits  event.QPLimits
 	DestGID string
+	// Datagrams are the latest that it sent to each addressee.
+	Datagrams []Datagram
 	// Created is when it was first seen. Destroyed is 0 if it outlived the recording.
 	Created, Destroyed int64
 	// Marks are in time order. A long run is thinned by sequence number, so that both ends keep the same ones.

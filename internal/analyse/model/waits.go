@@ -33,6 +33,8 @@ type Wait struct {
 	OffCPU     []OffCPU
 	Stack      []event.Frame
 	Unacked    *event.Unacked
+	// ChannelLooks holds the latest for each CQ.
+	ChannelLooks []ChannelLook
 	// Unchecked counts the channels that it may have been on too.
 	Unchecked int64
 
@@ -117,6 +119,7 @@ func (s *Summarizer) addCompletion(time int64, e *event.Completion) {
 		s.addFailedCompletion(time, cq, e)
 		return
 	}
+	s.noteWork(cq.PID, time)
 	s.addWork(time, cq, e)
 }
 
@@ -130,6 +133,7 @@ func (s *Summarizer) addNotify(time int64, e *event.Notify) {
 	}
 	cq.stages.recordNotify(e)
 	cq.lastNotify = time
+	s.noteWork(cq.PID, time)
 	if c := cq.channel; c != nil {
 		c.last = Delivery{*e, time, cq}
 		for _, stall := range c.open {
@@ -146,6 +150,7 @@ func (w *Wait) takeFirstDelivery(c *channel) {
 }
 
 func (s *Summarizer) addWait(time int64, e *event.Wait) {
+	s.addVerbResult(time, e)
 	c := s.channels.Get(e.Channel)
 	if e.Verb.OnChannel() && e.Flags == 0 {
 		s.stagesOf(c).recordWait(e)

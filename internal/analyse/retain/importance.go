@@ -32,6 +32,8 @@ type weigher struct {
 	marksLeft int
 	// acks counts each QP's first acknowledgements. A rule rests on their absence.
 	acks lookup.Map[uint64, int]
+	// succeeded holds the verbs that each thread has got through since any verb last failed. It is nil until one does.
+	succeeded map[[2]int64]bool
 }
 
 func newWeigher(stall int64, signals []model.Signal) *weigher {
@@ -46,7 +48,7 @@ func (w *weigher) weigh(e *trace.Event) importance {
 	}
 	switch e.Kind {
 	case event.KindWait:
-		return troubleIf(event.As[event.Wait](e).Duration >= w.stall)
+		return w.weighWait(event.As[event.Wait](e))
 	case event.KindNotify:
 		return neededIf(event.As[event.Notify](e).OriginAge >= w.stall/2)
 	case event.KindCompletion:
@@ -72,6 +74,23 @@ func (w *weigher) weigh(e *trace.Event) importance {
 	case event.KindWaiting, event.KindAsync, event.KindCounter:
 		return trouble
 	}
+	return needed
+}
+
+// weighWait keeps failed verbs, and the successes that show a program getting past one.
+func (w *weigher) weighWait(wait *event.Wait) importance {
+	key := [2]int64{wait.TID, int64(wait.Verb)}
+	switch {
+	case wait.Refused():
+		w.succeeded = map[[2]int64]bool{}
+		return trouble
+	case wait.Duration >= w.stall:
+		return trouble
+	case w.succeeded == nil || wait.Verb.ForEvent() || w.succeeded[key]:
+		return routine
+	}
+	// A modification may be a part of tearing down, which shows nothing.
+	w.succeeded[key] = wait.Verb != event.VerbModifyQP
 	return needed
 }
 

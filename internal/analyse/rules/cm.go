@@ -82,6 +82,8 @@ func (f Handshake) Tell(t *fact.Text) {
 		t.Say("The request of %s to %s was kept out for %s.", f.Peer, f.Local, took)
 	case evidence.Queued:
 		t.Say("The request of %s to %s waited %s.", f.Peer, f.Local, took)
+	case evidence.Disconnecting:
+		t.Say("The disconnect of %s from %s %s.", who, f.Peer, describeOutcome(p))
 	case evidence.Confirming:
 		t.Say("After %s accepted %s, the connection %s.", who, f.Peer, describeOutcome(p))
 	}
@@ -92,6 +94,10 @@ func describeOutcome(p *evidence.Phase) string {
 	switch p.Last.Step {
 	case event.CMTimedOut:
 		return "timed out after " + took
+	case event.CMDisconnected:
+		if p.Last.Status != 0 {
+			return "timed out after " + took
+		}
 	case event.CMFailed:
 		return fmt.Sprintf("failed after %s (%s)", took, event.ErrnoText(-p.Last.Status))
 	case event.CMRejected:

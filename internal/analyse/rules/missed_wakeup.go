@@ -33,6 +33,9 @@ func judgeWakeup(s *evidence.Stall) (claims []Claim) {
 	if w == nil {
 		return nil
 	}
+	if stolen := judgeStolenEvent(w); stolen != nil {
+		return stolen
+	}
 	if w.Stall.Sight(model.CQContents).Level != model.Exact {
 		return judgeArming(w)
 	}
@@ -228,6 +231,9 @@ var (
 func clearWakeup(w *evidence.Wait) Facts {
 	if w.ByWorkload() {
 		return nil
+	}
+	if _, taken := takenEvent(w); taken {
+		return Facts{meantForSleeper}
 	}
 	for _, look := range w.CQStates {
 		if intent := w.WhyQueued(look); intent != "" {

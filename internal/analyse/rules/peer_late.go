@@ -46,6 +46,11 @@ var (
 
 func describeWait(w *evidence.Wait) Claim {
 	c := Claim{Share: w.Duration()}
+	if taken, found := takenEvent(w); found {
+		c.Idle = true
+		c.add(taken)
+		return c
+	}
 	if look, polled := w.LeftToPolling(); polled {
 		c.Idle = true
 		c.add(LeftToPolling{look.WasPolled(), look.Reader})

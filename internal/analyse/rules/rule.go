@@ -15,10 +15,11 @@ import (
 
 // All lists the rules. Of two claims that are equally good, the earlier rule's wins.
 var All = []*Rule{
-	&retryExceeded, &rnrExceeded, &completionError, &cqOverrun, &asyncError, &cmRejected,
-	&unackedEvents, &missedWakeup, &scheduler, &eventDelivery, &rnrRetry, &retransmit, &slowVerb, &qpContention, &notPolling, &sendQueueFull,
+	&retryExceeded, &rnrExceeded, &completionError, &cqOverrun, &asyncError, &cmRejected, &verbFailed,
+	&unackedEvents, &unreadEvent, &misconfigured,
+	&missedWakeup, &scheduler, &eventDelivery, &rnrRetry, &retransmit, &slowVerb, &qpContention, &notPolling, &sendQueueFull,
 	&straggler, &deadlock, &peerGone,
-	&cmBacklog, &cmSlowAccept, &cmRetry, &cmResolve,
+	&cmBacklog, &cmSlowAccept, &cmRetry, &cmResolve, &cmDisconnect,
 	&undetermined, &peerLate,
 }
 
@@ -58,6 +59,8 @@ type Rule struct {
 	Judge func(*evidence.Stall) []Claim
 	// Clear, if set, says what speaks against the cause in a wait for a completion that has another.
 	Clear func(*evidence.Wait) Facts
+	// Remark, if set, gives what the rule knows of a stall that has another cause.
+	Remark func(*evidence.Stall) Facts
 }
 
 // Facts are told in order, and the last advice among them stands.
@@ -69,6 +72,8 @@ type Claim struct {
 	Share time.Duration
 	// Decisive is for a cause that settles the stall whatever its share, as by keeping a hang going.
 	Decisive bool
+	// Explains lists the causes whose signs are only symptoms, if this claim is right. Their claims then fall.
+	Explains []Cause
 	// Direct is true if the facts are about this very thread, QP or connection. Only then can they confirm.
 	Direct bool
 	// Witness is the other end, if the claim rests on its trace. Since is when the facts begin, if before the stall.

@@ -18,7 +18,7 @@ var slowVerb = Rule{
 	Needs: []model.Signal{model.ControlVerbs},
 	Judge: func(s *evidence.Stall) []Claim {
 		w := s.Wait
-		if w == nil || w.ForCompletion() || w.Unacked != nil {
+		if w == nil || w.ForCompletion() || w.Verb.ForEvent() || w.Verb == event.VerbDestroyID || w.Unacked != nil {
 			return nil
 		}
 		took := VerbTook{Verb: s.Call, Errno: w.Errno}
@@ -41,27 +41,26 @@ type VerbTook struct {
 	Errno int64  `json:"errno,omitempty"`
 }
 
-// linuxTimedOut is ETIMEDOUT as a trace has it, whatever system reads the trace.
-const linuxTimedOut = 110
-
-var errnoNames = map[int64]string{
-	1: " (EPERM)", 12: " (ENOMEM)", 14: " (EFAULT)", 22: " (EINVAL)", 101: " (ENETUNREACH)", linuxTimedOut: " (ETIMEDOUT)",
+// verbObject reads like " of 4 MiB" or " on QP 17", or is empty.
+func verbObject(bytes, qpn int64) string {
+	switch {
+	case bytes > 0:
+		return " of " + units.Bytes(bytes)
+	case qpn > 0:
+		return fmt.Sprintf(" on QP %d", qpn)
+	}
+	return ""
 }
 
 func (f VerbTook) Tell(t *fact.Text) {
-	took, object := "took", ""
+	took, object := "took", verbObject(f.Bytes, f.QPN)
 	if t.Stall.Ongoing {
 		took = "has so far taken"
-	}
-	if f.Bytes > 0 {
-		object = " of " + units.Bytes(f.Bytes)
-	} else if f.QPN > 0 {
-		object = fmt.Sprintf(" on QP %d", f.QPN)
 	}
 	t.Say("%s%s %s %s in %s.", f.Verb, object, took, units.Duration(t.Stall.Duration()), t.Waiter())
 	t.Show("The time was spent inside the kernel's handler for that verb.")
 	if f.Errno != 0 {
-		t.Show("It failed with errno %d%s.", f.Errno, errnoNames[f.Errno])
+		t.Show("It failed with %s.", event.ErrnoName(f.Errno))
 	}
 	const neighbour = " looks up the peer's MAC address, and that timed out. Check the GID index, " +
 		"the route to the peer's address, and that ARP or neighbour discovery gets through."
@@ -69,9 +68,9 @@ func (f VerbTook) Tell(t *fact.Text) {
 	case verb == event.VerbRegMR || verb == event.VerbDeregMR:
 		t.Advice = "Registration faults in and pins every page. Register once and reuse the region, back it with huge pages, " +
 			"or use on-demand paging."
-	case verb == event.VerbModifyQP && f.Errno == linuxTimedOut:
+	case verb == event.VerbModifyQP && f.Errno == event.ETIMEDOUT:
 		t.Advice = "On RoCE, the move to RTR" + neighbour
-	case verb == event.VerbCreateAH && f.Errno == linuxTimedOut:
+	case verb == event.VerbCreateAH && f.Errno == event.ETIMEDOUT:
 		t.Advice = "On RoCE, creating an address handle" + neighbour
 	default:
 		t.Advice = "Keep control verbs off threads that must stay responsive, and reuse objects rather than create and destroy them."

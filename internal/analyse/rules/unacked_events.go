@@ -7,6 +7,7 @@ import (
 	"github.com/rdmatrace/rdmatrace/internal/analyse/fact"
 	"github.com/rdmatrace/rdmatrace/internal/analyse/model"
 	"github.com/rdmatrace/rdmatrace/internal/base/units"
+	"github.com/rdmatrace/rdmatrace/internal/schema/event"
 )
 
 // UnackedEvents is a destroy call that waits for events which the program read and never acknowledged.
@@ -20,7 +21,7 @@ var unackedEvents = Rule{
 			return nil
 		}
 		seen := s.Wait.Unacked
-		return []Claim{{Share: s.Cost, Direct: true, Culprit: s.Host, Facts: Facts{Unacknowledged{seen.Read, seen.Acked, seen.Async != 0}}}}
+		return []Claim{{Share: s.Cost, Direct: true, Culprit: s.Host, Facts: Facts{Unacknowledged{seen.Read, seen.Acked, seen.Async != 0, s.Wait.Verb == event.VerbDestroyID}}}}
 	},
 }
 
@@ -29,12 +30,16 @@ type Unacknowledged struct {
 	// Read is -1 if the call began before the recording.
 	Read  int64 `json:"read"`
 	Acked int64 `json:"acked"`
-	// Async is true of asynchronous events, and false of completion events.
+	// Async is true of asynchronous events, and CM of rdma_cm's. Neither is true of completion events.
 	Async bool `json:"async"`
+	CM    bool `json:"cm,omitempty"`
 }
 
 func (f Unacknowledged) Tell(t *fact.Text) {
-	kind, acknowledge := "completion event", "ibv_ack_cq_events"
+	kind, acknowledge, library := "completion event", "ibv_ack_cq_events", "libibverbs"
+	if f.CM {
+		kind, acknowledge, library = "connection event", "rdma_ack_cm_event", "librdmacm"
+	}
 	if f.Async {
 		kind, acknowledge = "asynchronous event", "ibv_ack_async_event"
 	}
@@ -45,6 +50,6 @@ func (f Unacknowledged) Tell(t *fact.Text) {
 	} else {
 		t.Show("The kernel had handed over %s for that object, and the program had acknowledged %d.", units.Count(f.Read, kind), f.Acked)
 	}
-	t.Show("The kernel's part of the call was done, and the thread slept on that object's condition variable in libibverbs.")
+	t.Show("The kernel's part of the call was done, and the thread slept on that object's condition variable in %s.", library)
 	t.Advice = fmt.Sprintf("Call %s exactly once for each event, on the object that the event named, before destroying that object.", acknowledge)
 }

@@ -16,6 +16,7 @@ const Undetermined Cause = "undetermined"
 // undetermined claims what does not fit a peer that was simply late. The arbiter adds what was not seen.
 var undetermined = Rule{
 	Cause: Undetermined, Title: "cause undetermined", Class: Unknown,
+	Remark: remarkOnUnmapped,
 	Judge: func(s *evidence.Stall) []Claim {
 		claim := Claim{Decisive: true}
 		switch w := completionWait(s); {
@@ -27,6 +28,11 @@ var undetermined = Rule{
 			claim.describeUnseenPoll(s)
 		case s.Phase != nil:
 			claim.add(unexplainedHandshake(s)...)
+		case s.Unmapped != nil:
+			claim.add(StaleRegistration{s.Unmapped.Bytes, true})
+		case s.Wait != nil && s.Wait.Verb == event.VerbGetAsyncEvent:
+			claim.QP = s.Wait.Drained()
+			claim.add(awaitsDrain(s.Wait))
 		case w != nil:
 			claim.describeMisfit(w)
 		case s.Stuck != nil && s.Wait == nil:
@@ -59,7 +65,8 @@ var (
 
 func (c *Claim) describeMisfit(w *evidence.Wait) {
 	_, polled := w.LeftToPolling()
-	if _, transfer := w.Transfer(); polled || transfer != nil {
+	_, taken := takenEvent(w)
+	if _, transfer := w.Transfer(); polled || taken || transfer != nil {
 		return
 	}
 	if sight := w.Stall.Sight(model.Scheduling); !sight.Whole() && w.Delivery == nil && !w.ByWorkload() {

@@ -132,7 +132,7 @@ func (n *narrator) tellWaitBegins(age, tid int64, verb event.Verb, flags int64) 
 	switch {
 	case flags&event.WaitBeforeAttach != 0:
 		n.say(age, n.thread(tid), "is in %v already", verb)
-	case verb <= event.VerbGetCMEvent:
+	case verb.ForEvent():
 		n.say(age, n.thread(tid), "waits in %v", verb)
 	default:
 		n.say(age, n.thread(tid), "calls %v", verb)
@@ -141,7 +141,7 @@ func (n *narrator) tellWaitBegins(age, tid int64, verb event.Verb, flags int64) 
 
 func (n *narrator) tellWait(w *event.Wait) {
 	thread := n.thread(w.TID)
-	if w.Verb > event.VerbGetCMEvent && w.Errno == 0 && w.Duration < int64(time.Millisecond) {
+	if !w.Verb.ForEvent() && w.Errno == 0 && w.Duration < int64(time.Millisecond) {
 		n.say(w.Duration, thread, "%v (%s)", w.Verb, took(w.Duration))
 		return
 	}

@@ -50,6 +50,10 @@ type Quirks struct {
 	EndlessRetries bool
 	// ShowsDuplicates: its probes see every request that arrives twice.
 	ShowsDuplicates bool
+	// NeedsReadDepth never sends a read or an atomic operation while max_rd_atomic is 0. mlx5 takes 0 as 1.
+	NeedsReadDepth bool
+	// FailsOversizedPackets may fail a QP at once, and only flush its work, if the link refuses a packet for its length.
+	FailsOversizedPackets bool
 	// ClosesIntoError: a connection that closes in order leaves its QP in the error state, as on iWARP.
 	ClosesIntoError bool
 	// IWARP: a device that is not set to RoCE connects through TCP. See ConnectsOverTCP.

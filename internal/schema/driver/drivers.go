@@ -54,7 +54,7 @@ var qib = Driver{TransportProbes: event.SeesRdmavt, DeliveryProbes: event.SeesRd
 
 var rxe = Driver{
 	TransportProbes: event.SeesRxe, DeliveryProbes: event.SeesRxe, Path: event.PathRxe, ReadableQueues: true,
-	Quirks: Quirks{FreeRunningACKTimer: true, ResendsCountAsTimeouts: true, EndlessRetries: true, ShowsDuplicates: true},
+	Quirks: Quirks{FreeRunningACKTimer: true, ResendsCountAsTimeouts: true, EndlessRetries: true, ShowsDuplicates: true, NeedsReadDepth: true, FailsOversizedPackets: true},
 	Counters: map[string]Meaning{
 		"rcvd_rnr_err":           RNRReceived,
 		"send_rnr_err":           NoReceivePosted,

@@ -1,10 +1,6 @@
 package event
 
-import (
-	"fmt"
-
-	"github.com/rdmatrace/rdmatrace/trace"
-)
+import "github.com/rdmatrace/rdmatrace/trace"
 
 // The kinds of event that follow rdma_cm.
 const (
@@ -39,7 +35,7 @@ type CMAddress struct {
 	Port   int64 `json:"port"`
 }
 
-// CM is a step in setting up a connection.
+// CM is a step in setting up a connection, or in ending it.
 type CM struct {
 	Conn int64  `json:"conn"`
 	Step CMStep `json:"step"`
@@ -87,13 +83,17 @@ const (
 	// CMFailed ends the phase that was going on, with an error.
 	CMFailed
 	CMClosed
+	// CMDisconnect is the call of rdma_disconnect. CMDisconnected is the event that the peer's request or answer
+	// raises, or with a Status the lack of an answer.
+	CMDisconnect
+	CMDisconnected
 )
 
 func (s CMStep) String() string {
 	return nameOf([]string{"", "resolve-address", "address-resolved", "resolve-route", "route-resolved", "connect",
 		"request-sent", "request-arrived", "request-queued", "request-dropped", "accept", "reply-sent",
 		"reply-arrived", "ready-sent", "ready-arrived", "established", "receipt-sent", "receipt-arrived",
-		"reject", "rejected", "timed-out", "failed", "closed"}, s)
+		"reject", "rejected", "timed-out", "failed", "closed", "disconnect", "disconnected"}, s)
 }
 
 // The reasons for a reject that have a remedy of their own.
@@ -122,21 +122,6 @@ func RejectReason(status int64) string {
 		"too few responder resources", "the program at the other end refused", "invalid RNR retry count",
 		"duplicate communication ID", "unsupported class version", "invalid flow label",
 		"invalid alternate flow label", 35: "a vendor's option is not supported"}, status)
-}
-
-// ErrnoText describes one of Linux's errno values, on whatever system a trace is read.
-func ErrnoText(errno int64) string {
-	known := map[int64]string{
-		1: "operation not permitted", 6: "no such device or address", 12: "out of memory", 19: "no such device",
-		22: "invalid argument", 61: "no data available", 97: "address family not supported",
-		98: "address already in use", 99: "address not available", 100: "network is down",
-		101: "network is unreachable", 104: "connection reset", 110: "timed out", 111: "connection refused",
-		113: "no route to host",
-	}
-	if text, ok := known[errno]; ok {
-		return text
-	}
-	return fmt.Sprintf("errno %d", errno)
 }
 
 func (Connection) Kind() trace.Kind { return KindConnection }

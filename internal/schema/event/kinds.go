@@ -7,7 +7,8 @@ package event
 
 import "github.com/rdmatrace/rdmatrace/trace"
 
-// The kinds of event. Numbers from 40 belong to connections, from 50 to sampled calls, from 60 to queues and from 70 to threads.
+// The kinds of event. Numbers from 40 belong to connections, from 50 to sampled calls, from 60 to queues, from 70 to threads
+// and from 80 to channels and settings.
 const (
 	KindProcess       trace.Kind = 1
 	KindThread        trace.Kind = 2
@@ -71,6 +72,12 @@ var kinds = []kindInfo{
 	describe[Connection]("connection", "comm"),
 	describe[CMAddress]("cm_address", "address"),
 	describe[CM]("cm", ""),
+	describe[ChannelLook]("channel_look", ""),
+	describe[Unread]("unread", ""),
+	describe[QPLimits]("qp_limits", ""),
+	describe[Datagram]("datagram", ""),
+	describe[MemoryLimit]("memory_limit", ""),
+	describe[Unmapped]("unmapped", ""),
 	describe[Poster]("poster", ""),
 	describe[CPUUse]("cpu_use", ""),
 	describe[LockWait]("lock_wait", ""),
@@ -84,5 +91,5 @@ var kinds = []kindInfo{
 // DescribesObject reports whether a kind makes, changes or ends something that other events refer to.
 // The loss of such an event is marked with SeesObjects, since it misleads long afterwards.
 func DescribesObject(kind trace.Kind) bool {
-	return kind <= KindQPDestroy || kind == KindConnection || kind == KindCMAddress
+	return kind <= KindQPDestroy || kind == KindConnection || kind == KindCMAddress || kind == KindQPLimits
 }

@@ -3,7 +3,7 @@ package event
 // Verb is a call that blocks in the kernel.
 type Verb int64
 
-// The blocking calls. Those up to VerbEpoll wait on a completion channel.
+// The blocking calls. rdma_cm's, from VerbCreateID on, are not timed.
 const (
 	VerbGetCQEvent Verb = iota + 1
 	VerbPoll
@@ -17,15 +17,31 @@ const (
 	VerbModifyQP
 	VerbDestroyQP
 	VerbCreateAH
+	VerbURing
+	VerbCreateSRQ
+	// VerbGetAsyncEvent is recorded only where the thread had asked for an event. Its size is that QP's number.
+	VerbGetAsyncEvent
+	VerbDestroyID
+	VerbCreateID
+	VerbBindAddress
+	VerbListen
+	VerbAccept
+	// VerbOtherCM is any other command to rdma_cm, and is recorded only if the kernel refused the caller.
+	VerbOtherCM
 )
 
 func (v Verb) String() string {
 	return nameOf([]string{"", "ibv_get_cq_event", "poll", "epoll_wait", "rdma_get_cm_event", "ibv_reg_mr",
-		"ibv_dereg_mr", "ibv_create_cq", "ibv_destroy_cq", "ibv_create_qp", "ibv_modify_qp", "ibv_destroy_qp", "ibv_create_ah"}, v)
+		"ibv_dereg_mr", "ibv_create_cq", "ibv_destroy_cq", "ibv_create_qp", "ibv_modify_qp", "ibv_destroy_qp", "ibv_create_ah",
+		"io_uring_enter", "ibv_create_srq", "ibv_get_async_event", "rdma_destroy_id", "rdma_create_id", "rdma_bind_addr",
+		"rdma_listen", "rdma_accept", "a call of rdma_cm"}, v)
 }
 
 // OnChannel reports whether the call waits for a completion event.
-func (v Verb) OnChannel() bool { return v >= VerbGetCQEvent && v <= VerbEpoll }
+func (v Verb) OnChannel() bool { return v >= VerbGetCQEvent && v <= VerbEpoll || v == VerbURing }
+
+// ForEvent reports whether the call waits for an event of any kind, and does no work of its own.
+func (v Verb) ForEvent() bool { return v.OnChannel() || v == VerbGetCMEvent || v == VerbGetAsyncEvent }
 
 // Op is a data-path call in user space.
 type Op int64

@@ -22,6 +22,8 @@ type Exit struct {
 	PID int64 `json:"pid"`
 	// Signal is the signal that killed it, or 0.
 	Signal int64 `json:"signal"`
+	// Status is what it gave to exit.
+	Status int64 `json:"status"`
 }
 
 // CQ introduces a completion queue. CQ and Channel are the recorder's own numbers, from 1, and a

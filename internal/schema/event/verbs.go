@@ -104,6 +104,12 @@ func (c AsyncCode) Fatal() bool {
 	return false
 }
 
+// Urgent reports whether a program must act on the event: it is a failure, or an SRQ's limit.
+func (c AsyncCode) Urgent() bool {
+	const srqLimitReached = 15
+	return c.Fatal() || c == srqLimitReached
+}
+
 func (c AsyncCode) String() string {
 	return nameOf([]string{"IBV_EVENT_CQ_ERR", "IBV_EVENT_QP_FATAL", "IBV_EVENT_QP_REQ_ERR", "IBV_EVENT_QP_ACCESS_ERR",
 		"IBV_EVENT_COMM_EST", "IBV_EVENT_SQ_DRAINED", "IBV_EVENT_PATH_MIG", "IBV_EVENT_PATH_MIG_ERR",

@@ -28,12 +28,17 @@ type Wait struct {
 	Size int64 `json:"size"`
 }
 
+// Refused reports whether a control verb failed. A wait for an event that finds none has not.
+func (w *Wait) Refused() bool { return w.Errno != 0 && (!w.Verb.ForEvent() || w.Errno == EACCES) }
+
 // The bits of Wait.Flags and Waiting.Flags.
 const (
 	// WaitBeforeAttach marks a wait that began before the recording: its duration is a lower bound.
 	WaitBeforeAttach = 1 << iota
 	// WaitAbandoned marks a wait that ended with no event: a timeout, a signal, another descriptor.
 	WaitAbandoned
+	// WaitAmongOthers marks a wait for an asynchronous event in poll or the like, which may be for another descriptor.
+	WaitAmongOthers
 )
 
 // Waiting says that a blocking call has passed the stall threshold, and has not ended. A thread in
@@ -172,7 +177,7 @@ type Unacked struct {
 	// Read is -1 if the call began before the recording.
 	Read  int64 `json:"read"`
 	Acked int64 `json:"acked"`
-	// Async is 1 if they are asynchronous events, and 0 if completion events.
+	// Async is 1 if they are asynchronous events, and 0 if completion events, or those of rdma_cm in rdma_destroy_id.
 	Async int64 `json:"async"`
 }
 

@@ -30,6 +30,28 @@ type ProbesAsyncRecord struct {
 	Qpn    uint32
 }
 
+type ProbesChannelRecord struct {
+	_          structs.HostLayout
+	Header     ProbesHeader
+	Cq         uint64
+	Notified   uint64
+	Read       uint64
+	Unread     uint32
+	Reader     uint32
+	EventsRead uint32
+	Pad        uint32
+}
+
+type ProbesCmCallRecord struct {
+	_          structs.HostLayout
+	Header     ProbesHeader
+	Channel    uint64
+	Command    uint32
+	Handle     uint32
+	EventsRead uint32
+	Result     int32
+}
+
 type ProbesCmHook uint32
 
 const (
@@ -46,6 +68,7 @@ const (
 	ProbesCmHookCM_DESTROY         ProbesCmHook = 11
 	ProbesCmHookCM_MESSAGE_SENT    ProbesCmHook = 12
 	ProbesCmHookCM_MESSAGE_ARRIVED ProbesCmHook = 13
+	ProbesCmHookCM_DISCONNECT      ProbesCmHook = 14
 )
 
 type ProbesCmRecord struct {
@@ -101,6 +124,15 @@ type ProbesCqStateRecord struct {
 	Consumer    uint32
 	Armed       uint32
 	Undelivered uint32
+}
+
+type ProbesDatagramRecord struct {
+	_       structs.HostLayout
+	Header  ProbesHeader
+	Device  uint32
+	Qpn     uint32
+	DestQpn uint32
+	Qkey    uint32
 }
 
 type ProbesDestroyRecord struct {
@@ -349,8 +381,23 @@ const (
 	ProbesRecordTypeRECORD_TRANSPORT      ProbesRecordType = 19
 	ProbesRecordTypeRECORD_MARK           ProbesRecordType = 20
 	ProbesRecordTypeRECORD_ASYNC          ProbesRecordType = 21
-	ProbesRecordTypeRECORD_CM             ProbesRecordType = 22
+	ProbesRecordTypeRECORD_CHANNEL        ProbesRecordType = 22
+	ProbesRecordTypeRECORD_REGISTRATION   ProbesRecordType = 23
+	ProbesRecordTypeRECORD_DATAGRAM       ProbesRecordType = 24
+	ProbesRecordTypeRECORD_CM_CALL        ProbesRecordType = 25
+	ProbesRecordTypeRECORD_CM             ProbesRecordType = 26
 )
+
+type ProbesRegistrationRecord struct {
+	_       structs.HostLayout
+	Header  ProbesHeader
+	Address uint64
+	Size    uint64
+	Limit   uint64
+	Pinned  uint64
+	Result  int32
+	Pad     int32
+}
 
 type ProbesRemainsRecord struct {
 	_        structs.HostLayout
@@ -383,7 +430,7 @@ type ProbesThreadRecord struct {
 	_      structs.HostLayout
 	Header ProbesHeader
 	Pid    uint32
-	Signal uint32
+	Ending uint32
 	Comm   [16]uint8
 }
 
@@ -409,6 +456,19 @@ type ProbesTransportRecord struct {
 	RnrCode   int32
 	BackoffUs uint64
 }
+
+type ProbesUcmCommand uint32
+
+const (
+	ProbesUcmCommandUCM_CREATE_ID  ProbesUcmCommand = 0
+	ProbesUcmCommandUCM_DESTROY_ID ProbesUcmCommand = 1
+	ProbesUcmCommandUCM_BIND_IP    ProbesUcmCommand = 2
+	ProbesUcmCommandUCM_LISTEN     ProbesUcmCommand = 7
+	ProbesUcmCommandUCM_ACCEPT     ProbesUcmCommand = 8
+	ProbesUcmCommandUCM_GET_EVENT  ProbesUcmCommand = 12
+	ProbesUcmCommandUCM_MIGRATE_ID ProbesUcmCommand = 18
+	ProbesUcmCommandUCM_BIND       ProbesUcmCommand = 20
+)
 
 type ProbesWaitRecord struct {
 	_        structs.HostLayout
@@ -436,168 +496,179 @@ type ProbesWaitingRecord struct {
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
-	ProbesMapCpus                      = "cpus"
-	ProbesMapCqs                       = "cqs"
-	ProbesMapDevxQps                   = "devx_qps"
-	ProbesMapHfi1Irqs                  = "hfi1_irqs"
-	ProbesMapHfi1Threads               = "hfi1_threads"
-	ProbesMapNewsRing                  = "news_ring"
-	ProbesMapQps                       = "qps"
-	ProbesMapRings                     = "rings"
-	ProbesMapSearches                  = "searches"
-	ProbesMapThreads                   = "threads"
-	ProbesMapTraced                    = "traced"
-	ProbesProgAdoptObject              = "adopt_object"
-	ProbesProgAdoptThreads             = "adopt_threads"
-	ProbesProgCmDestroy                = "cm_destroy"
-	ProbesProgCmEvent                  = "cm_event"
-	ProbesProgCmEventHandled           = "cm_event_handled"
-	ProbesProgCmMessageArrived         = "cm_message_arrived"
-	ProbesProgCmMessageSent            = "cm_message_sent"
-	ProbesProgCmReject                 = "cm_reject"
-	ProbesProgCmRequestForListener     = "cm_request_for_listener"
-	ProbesProgFentryChannelRead        = "fentry_channel_read"
-	ProbesProgFentryCmAccept           = "fentry_cm_accept"
-	ProbesProgFentryCmConnect          = "fentry_cm_connect"
-	ProbesProgFentryCmListen           = "fentry_cm_listen"
-	ProbesProgFentryCmResolveAddress   = "fentry_cm_resolve_address"
-	ProbesProgFentryCmResolveRoute     = "fentry_cm_resolve_route"
-	ProbesProgFentryCompletionEvent    = "fentry_completion_event"
-	ProbesProgFentryCqAsyncEvent       = "fentry_cq_async_event"
-	ProbesProgFentryCreateAh           = "fentry_create_ah"
-	ProbesProgFentryCreateCq           = "fentry_create_cq"
-	ProbesProgFentryCreateQp           = "fentry_create_qp"
-	ProbesProgFentryDeregMr            = "fentry_dereg_mr"
-	ProbesProgFentryDestroyCq          = "fentry_destroy_cq"
-	ProbesProgFentryDestroyQp          = "fentry_destroy_qp"
-	ProbesProgFentryFirmwareCommand    = "fentry_firmware_command"
-	ProbesProgFentryGetCmEvent         = "fentry_get_cm_event"
-	ProbesProgFentryHfi1Thread         = "fentry_hfi1_thread"
-	ProbesProgFentryMlx5CqFound        = "fentry_mlx5_cq_found"
-	ProbesProgFentryMlx5Tasklet        = "fentry_mlx5_tasklet"
-	ProbesProgFentryModifyQp           = "fentry_modify_qp"
-	ProbesProgFentryObjectDestroyed    = "fentry_object_destroyed"
-	ProbesProgFentryObjectMade         = "fentry_object_made"
-	ProbesProgFentryPinMemory          = "fentry_pin_memory"
-	ProbesProgFentryPortAsyncEvent     = "fentry_port_async_event"
-	ProbesProgFentryProcessEnding      = "fentry_process_ending"
-	ProbesProgFentryQpAsyncEvent       = "fentry_qp_async_event"
-	ProbesProgFentryRdmavtWork         = "fentry_rdmavt_work"
-	ProbesProgFentryRegMr              = "fentry_reg_mr"
-	ProbesProgFentryRxeAnswer          = "fentry_rxe_answer"
-	ProbesProgFentryRxeCompletion      = "fentry_rxe_completion"
-	ProbesProgFentryRxePrepare         = "fentry_rxe_prepare"
-	ProbesProgFentryRxeTransmit        = "fentry_rxe_transmit"
-	ProbesProgFentrySrqAsyncEvent      = "fentry_srq_async_event"
-	ProbesProgFexitChannelReadDone     = "fexit_channel_read_done"
-	ProbesProgFexitCmCallOf2Done       = "fexit_cm_call_of_2_done"
-	ProbesProgFexitCmCallOf3Done       = "fexit_cm_call_of_3_done"
-	ProbesProgFexitCmCallOf4Done       = "fexit_cm_call_of_4_done"
-	ProbesProgFexitObjectModified      = "fexit_object_modified"
-	ProbesProgFexitQueueResized        = "fexit_queue_resized"
-	ProbesProgFexitVerbOf1Done         = "fexit_verb_of_1_done"
-	ProbesProgFexitVerbOf2Done         = "fexit_verb_of_2_done"
-	ProbesProgFexitVerbOf4Done         = "fexit_verb_of_4_done"
-	ProbesProgHfi1Interrupt            = "hfi1_interrupt"
-	ProbesProgInspectCq                = "inspect_cq"
-	ProbesProgInspectThread            = "inspect_thread"
-	ProbesProgIrqEntry                 = "irq_entry"
-	ProbesProgIrqExit                  = "irq_exit"
-	ProbesProgKprobeChannelRead        = "kprobe_channel_read"
-	ProbesProgKprobeCmAccept           = "kprobe_cm_accept"
-	ProbesProgKprobeCmConnect          = "kprobe_cm_connect"
-	ProbesProgKprobeCmListen           = "kprobe_cm_listen"
-	ProbesProgKprobeCmResolveAddress   = "kprobe_cm_resolve_address"
-	ProbesProgKprobeCmResolveRoute     = "kprobe_cm_resolve_route"
-	ProbesProgKprobeCompletionEvent    = "kprobe_completion_event"
-	ProbesProgKprobeCqAsyncEvent       = "kprobe_cq_async_event"
-	ProbesProgKprobeCreateAh           = "kprobe_create_ah"
-	ProbesProgKprobeCreateCq           = "kprobe_create_cq"
-	ProbesProgKprobeCreateQp           = "kprobe_create_qp"
-	ProbesProgKprobeDeregMr            = "kprobe_dereg_mr"
-	ProbesProgKprobeDestroyCq          = "kprobe_destroy_cq"
-	ProbesProgKprobeDestroyQp          = "kprobe_destroy_qp"
-	ProbesProgKprobeFirmwareCommand    = "kprobe_firmware_command"
-	ProbesProgKprobeGetCmEvent         = "kprobe_get_cm_event"
-	ProbesProgKprobeHfi1Thread         = "kprobe_hfi1_thread"
-	ProbesProgKprobeMlx5CqFound        = "kprobe_mlx5_cq_found"
-	ProbesProgKprobeMlx5Tasklet        = "kprobe_mlx5_tasklet"
-	ProbesProgKprobeModifyQp           = "kprobe_modify_qp"
-	ProbesProgKprobeObjectDestroyed    = "kprobe_object_destroyed"
-	ProbesProgKprobeObjectMade         = "kprobe_object_made"
-	ProbesProgKprobePinMemory          = "kprobe_pin_memory"
-	ProbesProgKprobePortAsyncEvent     = "kprobe_port_async_event"
-	ProbesProgKprobeProcessEnding      = "kprobe_process_ending"
-	ProbesProgKprobeQpAsyncEvent       = "kprobe_qp_async_event"
-	ProbesProgKprobeRdmavtWork         = "kprobe_rdmavt_work"
-	ProbesProgKprobeRegMr              = "kprobe_reg_mr"
-	ProbesProgKprobeRxeAnswer          = "kprobe_rxe_answer"
-	ProbesProgKprobeRxeCompletion      = "kprobe_rxe_completion"
-	ProbesProgKprobeRxePrepare         = "kprobe_rxe_prepare"
-	ProbesProgKprobeRxeTransmit        = "kprobe_rxe_transmit"
-	ProbesProgKprobeSrqAsyncEvent      = "kprobe_srq_async_event"
-	ProbesProgKprobeThreadExit         = "kprobe_thread_exit"
-	ProbesProgKretprobeChannelReadDone = "kretprobe_channel_read_done"
-	ProbesProgKretprobeCmCallOf2Done   = "kretprobe_cm_call_of_2_done"
-	ProbesProgKretprobeCmCallOf3Done   = "kretprobe_cm_call_of_3_done"
-	ProbesProgKretprobeCmCallOf4Done   = "kretprobe_cm_call_of_4_done"
-	ProbesProgKretprobeObjectModified  = "kretprobe_object_modified"
-	ProbesProgKretprobeQueueResized    = "kretprobe_queue_resized"
-	ProbesProgKretprobeVerbOf1Done     = "kretprobe_verb_of_1_done"
-	ProbesProgKretprobeVerbOf2Done     = "kretprobe_verb_of_2_done"
-	ProbesProgKretprobeVerbOf4Done     = "kretprobe_verb_of_4_done"
-	ProbesProgListDeviceFiles          = "list_device_files"
-	ProbesProgMatchChannel             = "match_channel"
-	ProbesProgOwnPid                   = "own_pid"
-	ProbesProgPeek                     = "peek"
-	ProbesProgProcessFork              = "process_fork"
-	ProbesProgRdmavtCompletion         = "rdmavt_completion"
-	ProbesProgRdmavtRnrNak             = "rdmavt_rnr_nak"
-	ProbesProgRdmavtRnrOver            = "rdmavt_rnr_over"
-	ProbesProgRdmavtTimeout            = "rdmavt_timeout"
-	ProbesProgSearchDevx               = "search_devx"
-	ProbesProgThreadExit               = "thread_exit"
-	ProbesProgThreadRename             = "thread_rename"
-	ProbesProgThreadSwitch             = "thread_switch"
-	ProbesProgThreadWaking             = "thread_waking"
-	ProbesProgWatchDevx                = "watch_devx"
-	ProbesVarDevxRecorded              = "devx_recorded"
-	ProbesVarDevxSearch                = "devx_search"
-	ProbesVarExportedAlwaysKept        = "exported_always_kept"
-	ProbesVarExportedAsyncRecord       = "exported_async_record"
-	ProbesVarExportedCmHook            = "exported_cm_hook"
-	ProbesVarExportedCmRecord          = "exported_cm_record"
-	ProbesVarExportedCompletionRecord  = "exported_completion_record"
-	ProbesVarExportedCqRecord          = "exported_cq_record"
-	ProbesVarExportedCqStateRecord     = "exported_cq_state_record"
-	ProbesVarExportedDestroyRecord     = "exported_destroy_record"
-	ProbesVarExportedDeviceFile        = "exported_device_file"
-	ProbesVarExportedDevxRecord        = "exported_devx_record"
-	ProbesVarExportedDevxRing          = "exported_devx_ring"
-	ProbesVarExportedHeader            = "exported_header"
-	ProbesVarExportedLoss              = "exported_loss"
-	ProbesVarExportedMarkRecord        = "exported_mark_record"
-	ProbesVarExportedModifyRecord      = "exported_modify_record"
-	ProbesVarExportedNews              = "exported_news"
-	ProbesVarExportedNewsKind          = "exported_news_kind"
-	ProbesVarExportedNotifyRecord      = "exported_notify_record"
-	ProbesVarExportedOffCpuRecord      = "exported_off_cpu_record"
-	ProbesVarExportedQpRecord          = "exported_qp_record"
-	ProbesVarExportedRecordType        = "exported_record_type"
-	ProbesVarExportedRemainsRecord     = "exported_remains_record"
-	ProbesVarExportedSearchStatus      = "exported_search_status"
-	ProbesVarExportedThreadRecord      = "exported_thread_record"
-	ProbesVarExportedThreadStatus      = "exported_thread_status"
-	ProbesVarExportedTransportRecord   = "exported_transport_record"
-	ProbesVarExportedWaitRecord        = "exported_wait_record"
-	ProbesVarExportedWaitingRecord     = "exported_waiting_record"
-	ProbesVarLayout                    = "layout"
-	ProbesVarLossAccounts              = "loss_accounts"
-	ProbesVarPeeked                    = "peeked"
-	ProbesVarSettings                  = "settings"
-	ProbesVarTellQpStates              = "tell_qp_states"
-	ProbesVarTotalLosses               = "total_losses"
-	ProbesVarTraceAll                  = "trace_all"
+	ProbesMapCpus                       = "cpus"
+	ProbesMapCqs                        = "cqs"
+	ProbesMapDevxQps                    = "devx_qps"
+	ProbesMapHfi1Irqs                   = "hfi1_irqs"
+	ProbesMapHfi1Threads                = "hfi1_threads"
+	ProbesMapNewsRing                   = "news_ring"
+	ProbesMapQps                        = "qps"
+	ProbesMapReadings                   = "readings"
+	ProbesMapRings                      = "rings"
+	ProbesMapSearches                   = "searches"
+	ProbesMapThreads                    = "threads"
+	ProbesMapTraced                     = "traced"
+	ProbesProgAdoptObject               = "adopt_object"
+	ProbesProgAdoptThreads              = "adopt_threads"
+	ProbesProgCmDestroy                 = "cm_destroy"
+	ProbesProgCmDisconnect              = "cm_disconnect"
+	ProbesProgCmEvent                   = "cm_event"
+	ProbesProgCmEventHandled            = "cm_event_handled"
+	ProbesProgCmMessageArrived          = "cm_message_arrived"
+	ProbesProgCmMessageSent             = "cm_message_sent"
+	ProbesProgCmReject                  = "cm_reject"
+	ProbesProgCmRequestForListener      = "cm_request_for_listener"
+	ProbesProgFentryChannelRead         = "fentry_channel_read"
+	ProbesProgFentryCmAccept            = "fentry_cm_accept"
+	ProbesProgFentryCmCommand           = "fentry_cm_command"
+	ProbesProgFentryCmConnect           = "fentry_cm_connect"
+	ProbesProgFentryCmListen            = "fentry_cm_listen"
+	ProbesProgFentryCmResolveAddress    = "fentry_cm_resolve_address"
+	ProbesProgFentryCmResolveRoute      = "fentry_cm_resolve_route"
+	ProbesProgFentryCompletionEvent     = "fentry_completion_event"
+	ProbesProgFentryCqAsyncEvent        = "fentry_cq_async_event"
+	ProbesProgFentryCreateAh            = "fentry_create_ah"
+	ProbesProgFentryCreateCq            = "fentry_create_cq"
+	ProbesProgFentryCreateQp            = "fentry_create_qp"
+	ProbesProgFentryCreateSrq           = "fentry_create_srq"
+	ProbesProgFentryDeregMr             = "fentry_dereg_mr"
+	ProbesProgFentryDestroyCq           = "fentry_destroy_cq"
+	ProbesProgFentryDestroyQp           = "fentry_destroy_qp"
+	ProbesProgFentryFirmwareCommand     = "fentry_firmware_command"
+	ProbesProgFentryHfi1Thread          = "fentry_hfi1_thread"
+	ProbesProgFentryMlx5CqFound         = "fentry_mlx5_cq_found"
+	ProbesProgFentryMlx5Tasklet         = "fentry_mlx5_tasklet"
+	ProbesProgFentryModifyQp            = "fentry_modify_qp"
+	ProbesProgFentryObjectDestroyed     = "fentry_object_destroyed"
+	ProbesProgFentryObjectMade          = "fentry_object_made"
+	ProbesProgFentryPinMemory           = "fentry_pin_memory"
+	ProbesProgFentryPortAsyncEvent      = "fentry_port_async_event"
+	ProbesProgFentryProcessEnding       = "fentry_process_ending"
+	ProbesProgFentryQpAsyncEvent        = "fentry_qp_async_event"
+	ProbesProgFentryRdmavtWork          = "fentry_rdmavt_work"
+	ProbesProgFentryRegMr               = "fentry_reg_mr"
+	ProbesProgFentryRxeAnswer           = "fentry_rxe_answer"
+	ProbesProgFentryRxeCompletion       = "fentry_rxe_completion"
+	ProbesProgFentryRxePrepare          = "fentry_rxe_prepare"
+	ProbesProgFentryRxeTransmit         = "fentry_rxe_transmit"
+	ProbesProgFentrySrqAsyncEvent       = "fentry_srq_async_event"
+	ProbesProgFexitChannelReadDone      = "fexit_channel_read_done"
+	ProbesProgFexitCmCallOf2Done        = "fexit_cm_call_of_2_done"
+	ProbesProgFexitCmCallOf3Done        = "fexit_cm_call_of_3_done"
+	ProbesProgFexitCmCallOf4Done        = "fexit_cm_call_of_4_done"
+	ProbesProgFexitCmCommandDone        = "fexit_cm_command_done"
+	ProbesProgFexitObjectModified       = "fexit_object_modified"
+	ProbesProgFexitQueueResized         = "fexit_queue_resized"
+	ProbesProgFexitVerbOf1Done          = "fexit_verb_of_1_done"
+	ProbesProgFexitVerbOf2Done          = "fexit_verb_of_2_done"
+	ProbesProgFexitVerbOf4Done          = "fexit_verb_of_4_done"
+	ProbesProgHfi1Interrupt             = "hfi1_interrupt"
+	ProbesProgInspectCq                 = "inspect_cq"
+	ProbesProgInspectThread             = "inspect_thread"
+	ProbesProgIrqEntry                  = "irq_entry"
+	ProbesProgIrqExit                   = "irq_exit"
+	ProbesProgKprobeChannelRead         = "kprobe_channel_read"
+	ProbesProgKprobeCmAccept            = "kprobe_cm_accept"
+	ProbesProgKprobeCmCommand           = "kprobe_cm_command"
+	ProbesProgKprobeCmConnect           = "kprobe_cm_connect"
+	ProbesProgKprobeCmListen            = "kprobe_cm_listen"
+	ProbesProgKprobeCmResolveAddress    = "kprobe_cm_resolve_address"
+	ProbesProgKprobeCmResolveRoute      = "kprobe_cm_resolve_route"
+	ProbesProgKprobeCompletionEvent     = "kprobe_completion_event"
+	ProbesProgKprobeCqAsyncEvent        = "kprobe_cq_async_event"
+	ProbesProgKprobeCreateAh            = "kprobe_create_ah"
+	ProbesProgKprobeCreateCq            = "kprobe_create_cq"
+	ProbesProgKprobeCreateQp            = "kprobe_create_qp"
+	ProbesProgKprobeCreateSrq           = "kprobe_create_srq"
+	ProbesProgKprobeDeregMr             = "kprobe_dereg_mr"
+	ProbesProgKprobeDestroyCq           = "kprobe_destroy_cq"
+	ProbesProgKprobeDestroyQp           = "kprobe_destroy_qp"
+	ProbesProgKprobeFirmwareCommand     = "kprobe_firmware_command"
+	ProbesProgKprobeHfi1Thread          = "kprobe_hfi1_thread"
+	ProbesProgKprobeMlx5CqFound         = "kprobe_mlx5_cq_found"
+	ProbesProgKprobeMlx5Tasklet         = "kprobe_mlx5_tasklet"
+	ProbesProgKprobeModifyQp            = "kprobe_modify_qp"
+	ProbesProgKprobeObjectDestroyed     = "kprobe_object_destroyed"
+	ProbesProgKprobeObjectMade          = "kprobe_object_made"
+	ProbesProgKprobePinMemory           = "kprobe_pin_memory"
+	ProbesProgKprobePortAsyncEvent      = "kprobe_port_async_event"
+	ProbesProgKprobeProcessEnding       = "kprobe_process_ending"
+	ProbesProgKprobeQpAsyncEvent        = "kprobe_qp_async_event"
+	ProbesProgKprobeRdmavtWork          = "kprobe_rdmavt_work"
+	ProbesProgKprobeRegMr               = "kprobe_reg_mr"
+	ProbesProgKprobeRxeAnswer           = "kprobe_rxe_answer"
+	ProbesProgKprobeRxeCompletion       = "kprobe_rxe_completion"
+	ProbesProgKprobeRxePrepare          = "kprobe_rxe_prepare"
+	ProbesProgKprobeRxeTransmit         = "kprobe_rxe_transmit"
+	ProbesProgKprobeSrqAsyncEvent       = "kprobe_srq_async_event"
+	ProbesProgKprobeThreadExit          = "kprobe_thread_exit"
+	ProbesProgKretprobeChannelReadDone  = "kretprobe_channel_read_done"
+	ProbesProgKretprobeCmCallOf2Done    = "kretprobe_cm_call_of_2_done"
+	ProbesProgKretprobeCmCallOf3Done    = "kretprobe_cm_call_of_3_done"
+	ProbesProgKretprobeCmCallOf4Done    = "kretprobe_cm_call_of_4_done"
+	ProbesProgKretprobeCmCommandDone    = "kretprobe_cm_command_done"
+	ProbesProgKretprobeObjectModified   = "kretprobe_object_modified"
+	ProbesProgKretprobeQueueResized     = "kretprobe_queue_resized"
+	ProbesProgKretprobeVerbOf1Done      = "kretprobe_verb_of_1_done"
+	ProbesProgKretprobeVerbOf2Done      = "kretprobe_verb_of_2_done"
+	ProbesProgKretprobeVerbOf4Done      = "kretprobe_verb_of_4_done"
+	ProbesProgListDeviceFiles           = "list_device_files"
+	ProbesProgMatchChannel              = "match_channel"
+	ProbesProgOwnPid                    = "own_pid"
+	ProbesProgPeek                      = "peek"
+	ProbesProgProcessFork               = "process_fork"
+	ProbesProgRdmavtCompletion          = "rdmavt_completion"
+	ProbesProgRdmavtRnrNak              = "rdmavt_rnr_nak"
+	ProbesProgRdmavtRnrOver             = "rdmavt_rnr_over"
+	ProbesProgRdmavtTimeout             = "rdmavt_timeout"
+	ProbesProgSearchDevx                = "search_devx"
+	ProbesProgThreadExit                = "thread_exit"
+	ProbesProgThreadRename              = "thread_rename"
+	ProbesProgThreadSwitch              = "thread_switch"
+	ProbesProgThreadWaking              = "thread_waking"
+	ProbesProgWatchDevx                 = "watch_devx"
+	ProbesVarDevxRecorded               = "devx_recorded"
+	ProbesVarDevxSearch                 = "devx_search"
+	ProbesVarExportedAlwaysKept         = "exported_always_kept"
+	ProbesVarExportedAsyncRecord        = "exported_async_record"
+	ProbesVarExportedChannelRecord      = "exported_channel_record"
+	ProbesVarExportedCmCallRecord       = "exported_cm_call_record"
+	ProbesVarExportedCmHook             = "exported_cm_hook"
+	ProbesVarExportedCmRecord           = "exported_cm_record"
+	ProbesVarExportedCompletionRecord   = "exported_completion_record"
+	ProbesVarExportedCqRecord           = "exported_cq_record"
+	ProbesVarExportedCqStateRecord      = "exported_cq_state_record"
+	ProbesVarExportedDatagramRecord     = "exported_datagram_record"
+	ProbesVarExportedDestroyRecord      = "exported_destroy_record"
+	ProbesVarExportedDeviceFile         = "exported_device_file"
+	ProbesVarExportedDevxRecord         = "exported_devx_record"
+	ProbesVarExportedDevxRing           = "exported_devx_ring"
+	ProbesVarExportedHeader             = "exported_header"
+	ProbesVarExportedLoss               = "exported_loss"
+	ProbesVarExportedMarkRecord         = "exported_mark_record"
+	ProbesVarExportedModifyRecord       = "exported_modify_record"
+	ProbesVarExportedNews               = "exported_news"
+	ProbesVarExportedNewsKind           = "exported_news_kind"
+	ProbesVarExportedNotifyRecord       = "exported_notify_record"
+	ProbesVarExportedOffCpuRecord       = "exported_off_cpu_record"
+	ProbesVarExportedQpRecord           = "exported_qp_record"
+	ProbesVarExportedRecordType         = "exported_record_type"
+	ProbesVarExportedRegistrationRecord = "exported_registration_record"
+	ProbesVarExportedRemainsRecord      = "exported_remains_record"
+	ProbesVarExportedSearchStatus       = "exported_search_status"
+	ProbesVarExportedThreadRecord       = "exported_thread_record"
+	ProbesVarExportedThreadStatus       = "exported_thread_status"
+	ProbesVarExportedTransportRecord    = "exported_transport_record"
+	ProbesVarExportedUcmCommand         = "exported_ucm_command"
+	ProbesVarExportedWaitRecord         = "exported_wait_record"
+	ProbesVarExportedWaitingRecord      = "exported_waiting_record"
+	ProbesVarLayout                     = "layout"
+	ProbesVarLossAccounts               = "loss_accounts"
+	ProbesVarPeeked                     = "peeked"
+	ProbesVarSettings                   = "settings"
+	ProbesVarTellQpStates               = "tell_qp_states"
+	ProbesVarTotalLosses                = "total_losses"
+	ProbesVarTraceAll                   = "trace_all"
 )
 
 // LoadProbes returns the embedded CollectionSpec for Probes.
@@ -645,6 +716,7 @@ type ProbesProgramSpecs struct {
 	AdoptObject              *ebpf.ProgramSpec `ebpf:"adopt_object"`
 	AdoptThreads             *ebpf.ProgramSpec `ebpf:"adopt_threads"`
 	CmDestroy                *ebpf.ProgramSpec `ebpf:"cm_destroy"`
+	CmDisconnect             *ebpf.ProgramSpec `ebpf:"cm_disconnect"`
 	CmEvent                  *ebpf.ProgramSpec `ebpf:"cm_event"`
 	CmEventHandled           *ebpf.ProgramSpec `ebpf:"cm_event_handled"`
 	CmMessageArrived         *ebpf.ProgramSpec `ebpf:"cm_message_arrived"`
@@ -653,6 +725,7 @@ type ProbesProgramSpecs struct {
 	CmRequestForListener     *ebpf.ProgramSpec `ebpf:"cm_request_for_listener"`
 	FentryChannelRead        *ebpf.ProgramSpec `ebpf:"fentry_channel_read"`
 	FentryCmAccept           *ebpf.ProgramSpec `ebpf:"fentry_cm_accept"`
+	FentryCmCommand          *ebpf.ProgramSpec `ebpf:"fentry_cm_command"`
 	FentryCmConnect          *ebpf.ProgramSpec `ebpf:"fentry_cm_connect"`
 	FentryCmListen           *ebpf.ProgramSpec `ebpf:"fentry_cm_listen"`
 	FentryCmResolveAddress   *ebpf.ProgramSpec `ebpf:"fentry_cm_resolve_address"`
@@ -662,11 +735,11 @@ type ProbesProgramSpecs struct {
 	FentryCreateAh           *ebpf.ProgramSpec `ebpf:"fentry_create_ah"`
 	FentryCreateCq           *ebpf.ProgramSpec `ebpf:"fentry_create_cq"`
 	FentryCreateQp           *ebpf.ProgramSpec `ebpf:"fentry_create_qp"`
+	FentryCreateSrq          *ebpf.ProgramSpec `ebpf:"fentry_create_srq"`
 	FentryDeregMr            *ebpf.ProgramSpec `ebpf:"fentry_dereg_mr"`
 	FentryDestroyCq          *ebpf.ProgramSpec `ebpf:"fentry_destroy_cq"`
 	FentryDestroyQp          *ebpf.ProgramSpec `ebpf:"fentry_destroy_qp"`
 	FentryFirmwareCommand    *ebpf.ProgramSpec `ebpf:"fentry_firmware_command"`
-	FentryGetCmEvent         *ebpf.ProgramSpec `ebpf:"fentry_get_cm_event"`
 	FentryHfi1Thread         *ebpf.ProgramSpec `ebpf:"fentry_hfi1_thread"`
 	FentryMlx5CqFound        *ebpf.ProgramSpec `ebpf:"fentry_mlx5_cq_found"`
 	FentryMlx5Tasklet        *ebpf.ProgramSpec `ebpf:"fentry_mlx5_tasklet"`
@@ -688,6 +761,7 @@ type ProbesProgramSpecs struct {
 	FexitCmCallOf2Done       *ebpf.ProgramSpec `ebpf:"fexit_cm_call_of_2_done"`
 	FexitCmCallOf3Done       *ebpf.ProgramSpec `ebpf:"fexit_cm_call_of_3_done"`
 	FexitCmCallOf4Done       *ebpf.ProgramSpec `ebpf:"fexit_cm_call_of_4_done"`
+	FexitCmCommandDone       *ebpf.ProgramSpec `ebpf:"fexit_cm_command_done"`
 	FexitObjectModified      *ebpf.ProgramSpec `ebpf:"fexit_object_modified"`
 	FexitQueueResized        *ebpf.ProgramSpec `ebpf:"fexit_queue_resized"`
 	FexitVerbOf1Done         *ebpf.ProgramSpec `ebpf:"fexit_verb_of_1_done"`
@@ -700,6 +774,7 @@ type ProbesProgramSpecs struct {
 	IrqExit                  *ebpf.ProgramSpec `ebpf:"irq_exit"`
 	KprobeChannelRead        *ebpf.ProgramSpec `ebpf:"kprobe_channel_read"`
 	KprobeCmAccept           *ebpf.ProgramSpec `ebpf:"kprobe_cm_accept"`
+	KprobeCmCommand          *ebpf.ProgramSpec `ebpf:"kprobe_cm_command"`
 	KprobeCmConnect          *ebpf.ProgramSpec `ebpf:"kprobe_cm_connect"`
 	KprobeCmListen           *ebpf.ProgramSpec `ebpf:"kprobe_cm_listen"`
 	KprobeCmResolveAddress   *ebpf.ProgramSpec `ebpf:"kprobe_cm_resolve_address"`
@@ -709,11 +784,11 @@ type ProbesProgramSpecs struct {
 	KprobeCreateAh           *ebpf.ProgramSpec `ebpf:"kprobe_create_ah"`
 	KprobeCreateCq           *ebpf.ProgramSpec `ebpf:"kprobe_create_cq"`
 	KprobeCreateQp           *ebpf.ProgramSpec `ebpf:"kprobe_create_qp"`
+	KprobeCreateSrq          *ebpf.ProgramSpec `ebpf:"kprobe_create_srq"`
 	KprobeDeregMr            *ebpf.ProgramSpec `ebpf:"kprobe_dereg_mr"`
 	KprobeDestroyCq          *ebpf.ProgramSpec `ebpf:"kprobe_destroy_cq"`
 	KprobeDestroyQp          *ebpf.ProgramSpec `ebpf:"kprobe_destroy_qp"`
 	KprobeFirmwareCommand    *ebpf.ProgramSpec `ebpf:"kprobe_firmware_command"`
-	KprobeGetCmEvent         *ebpf.ProgramSpec `ebpf:"kprobe_get_cm_event"`
 	KprobeHfi1Thread         *ebpf.ProgramSpec `ebpf:"kprobe_hfi1_thread"`
 	KprobeMlx5CqFound        *ebpf.ProgramSpec `ebpf:"kprobe_mlx5_cq_found"`
 	KprobeMlx5Tasklet        *ebpf.ProgramSpec `ebpf:"kprobe_mlx5_tasklet"`
@@ -736,6 +811,7 @@ type ProbesProgramSpecs struct {
 	KretprobeCmCallOf2Done   *ebpf.ProgramSpec `ebpf:"kretprobe_cm_call_of_2_done"`
 	KretprobeCmCallOf3Done   *ebpf.ProgramSpec `ebpf:"kretprobe_cm_call_of_3_done"`
 	KretprobeCmCallOf4Done   *ebpf.ProgramSpec `ebpf:"kretprobe_cm_call_of_4_done"`
+	KretprobeCmCommandDone   *ebpf.ProgramSpec `ebpf:"kretprobe_cm_command_done"`
 	KretprobeObjectModified  *ebpf.ProgramSpec `ebpf:"kretprobe_object_modified"`
 	KretprobeQueueResized    *ebpf.ProgramSpec `ebpf:"kretprobe_queue_resized"`
 	KretprobeVerbOf1Done     *ebpf.ProgramSpec `ebpf:"kretprobe_verb_of_1_done"`
@@ -769,6 +845,7 @@ type ProbesMapSpecs struct {
 	Hfi1Threads *ebpf.MapSpec `ebpf:"hfi1_threads"`
 	NewsRing    *ebpf.MapSpec `ebpf:"news_ring"`
 	Qps         *ebpf.MapSpec `ebpf:"qps"`
+	Readings    *ebpf.MapSpec `ebpf:"readings"`
 	Rings       *ebpf.MapSpec `ebpf:"rings"`
 	Searches    *ebpf.MapSpec `ebpf:"searches"`
 	Threads     *ebpf.MapSpec `ebpf:"threads"`
@@ -779,43 +856,48 @@ type ProbesMapSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type ProbesVariableSpecs struct {
-	DevxRecorded             *ebpf.VariableSpec `ebpf:"devx_recorded"`
-	DevxSearch               *ebpf.VariableSpec `ebpf:"devx_search"`
-	ExportedAlwaysKept       *ebpf.VariableSpec `ebpf:"exported_always_kept"`
-	ExportedAsyncRecord      *ebpf.VariableSpec `ebpf:"exported_async_record"`
-	ExportedCmHook           *ebpf.VariableSpec `ebpf:"exported_cm_hook"`
-	ExportedCmRecord         *ebpf.VariableSpec `ebpf:"exported_cm_record"`
-	ExportedCompletionRecord *ebpf.VariableSpec `ebpf:"exported_completion_record"`
-	ExportedCqRecord         *ebpf.VariableSpec `ebpf:"exported_cq_record"`
-	ExportedCqStateRecord    *ebpf.VariableSpec `ebpf:"exported_cq_state_record"`
-	ExportedDestroyRecord    *ebpf.VariableSpec `ebpf:"exported_destroy_record"`
-	ExportedDeviceFile       *ebpf.VariableSpec `ebpf:"exported_device_file"`
-	ExportedDevxRecord       *ebpf.VariableSpec `ebpf:"exported_devx_record"`
-	ExportedDevxRing         *ebpf.VariableSpec `ebpf:"exported_devx_ring"`
-	ExportedHeader           *ebpf.VariableSpec `ebpf:"exported_header"`
-	ExportedLoss             *ebpf.VariableSpec `ebpf:"exported_loss"`
-	ExportedMarkRecord       *ebpf.VariableSpec `ebpf:"exported_mark_record"`
-	ExportedModifyRecord     *ebpf.VariableSpec `ebpf:"exported_modify_record"`
-	ExportedNews             *ebpf.VariableSpec `ebpf:"exported_news"`
-	ExportedNewsKind         *ebpf.VariableSpec `ebpf:"exported_news_kind"`
-	ExportedNotifyRecord     *ebpf.VariableSpec `ebpf:"exported_notify_record"`
-	ExportedOffCpuRecord     *ebpf.VariableSpec `ebpf:"exported_off_cpu_record"`
-	ExportedQpRecord         *ebpf.VariableSpec `ebpf:"exported_qp_record"`
-	ExportedRecordType       *ebpf.VariableSpec `ebpf:"exported_record_type"`
-	ExportedRemainsRecord    *ebpf.VariableSpec `ebpf:"exported_remains_record"`
-	ExportedSearchStatus     *ebpf.VariableSpec `ebpf:"exported_search_status"`
-	ExportedThreadRecord     *ebpf.VariableSpec `ebpf:"exported_thread_record"`
-	ExportedThreadStatus     *ebpf.VariableSpec `ebpf:"exported_thread_status"`
-	ExportedTransportRecord  *ebpf.VariableSpec `ebpf:"exported_transport_record"`
-	ExportedWaitRecord       *ebpf.VariableSpec `ebpf:"exported_wait_record"`
-	ExportedWaitingRecord    *ebpf.VariableSpec `ebpf:"exported_waiting_record"`
-	Layout                   *ebpf.VariableSpec `ebpf:"layout"`
-	LossAccounts             *ebpf.VariableSpec `ebpf:"loss_accounts"`
-	Peeked                   *ebpf.VariableSpec `ebpf:"peeked"`
-	Settings                 *ebpf.VariableSpec `ebpf:"settings"`
-	TellQpStates             *ebpf.VariableSpec `ebpf:"tell_qp_states"`
-	TotalLosses              *ebpf.VariableSpec `ebpf:"total_losses"`
-	TraceAll                 *ebpf.VariableSpec `ebpf:"trace_all"`
+	DevxRecorded               *ebpf.VariableSpec `ebpf:"devx_recorded"`
+	DevxSearch                 *ebpf.VariableSpec `ebpf:"devx_search"`
+	ExportedAlwaysKept         *ebpf.VariableSpec `ebpf:"exported_always_kept"`
+	ExportedAsyncRecord        *ebpf.VariableSpec `ebpf:"exported_async_record"`
+	ExportedChannelRecord      *ebpf.VariableSpec `ebpf:"exported_channel_record"`
+	ExportedCmCallRecord       *ebpf.VariableSpec `ebpf:"exported_cm_call_record"`
+	ExportedCmHook             *ebpf.VariableSpec `ebpf:"exported_cm_hook"`
+	ExportedCmRecord           *ebpf.VariableSpec `ebpf:"exported_cm_record"`
+	ExportedCompletionRecord   *ebpf.VariableSpec `ebpf:"exported_completion_record"`
+	ExportedCqRecord           *ebpf.VariableSpec `ebpf:"exported_cq_record"`
+	ExportedCqStateRecord      *ebpf.VariableSpec `ebpf:"exported_cq_state_record"`
+	ExportedDatagramRecord     *ebpf.VariableSpec `ebpf:"exported_datagram_record"`
+	ExportedDestroyRecord      *ebpf.VariableSpec `ebpf:"exported_destroy_record"`
+	ExportedDeviceFile         *ebpf.VariableSpec `ebpf:"exported_device_file"`
+	ExportedDevxRecord         *ebpf.VariableSpec `ebpf:"exported_devx_record"`
+	ExportedDevxRing           *ebpf.VariableSpec `ebpf:"exported_devx_ring"`
+	ExportedHeader             *ebpf.VariableSpec `ebpf:"exported_header"`
+	ExportedLoss               *ebpf.VariableSpec `ebpf:"exported_loss"`
+	ExportedMarkRecord         *ebpf.VariableSpec `ebpf:"exported_mark_record"`
+	ExportedModifyRecord       *ebpf.VariableSpec `ebpf:"exported_modify_record"`
+	ExportedNews               *ebpf.VariableSpec `ebpf:"exported_news"`
+	ExportedNewsKind           *ebpf.VariableSpec `ebpf:"exported_news_kind"`
+	ExportedNotifyRecord       *ebpf.VariableSpec `ebpf:"exported_notify_record"`
+	ExportedOffCpuRecord       *ebpf.VariableSpec `ebpf:"exported_off_cpu_record"`
+	ExportedQpRecord           *ebpf.VariableSpec `ebpf:"exported_qp_record"`
+	ExportedRecordType         *ebpf.VariableSpec `ebpf:"exported_record_type"`
+	ExportedRegistrationRecord *ebpf.VariableSpec `ebpf:"exported_registration_record"`
+	ExportedRemainsRecord      *ebpf.VariableSpec `ebpf:"exported_remains_record"`
+	ExportedSearchStatus       *ebpf.VariableSpec `ebpf:"exported_search_status"`
+	ExportedThreadRecord       *ebpf.VariableSpec `ebpf:"exported_thread_record"`
+	ExportedThreadStatus       *ebpf.VariableSpec `ebpf:"exported_thread_status"`
+	ExportedTransportRecord    *ebpf.VariableSpec `ebpf:"exported_transport_record"`
+	ExportedUcmCommand         *ebpf.VariableSpec `ebpf:"exported_ucm_command"`
+	ExportedWaitRecord         *ebpf.VariableSpec `ebpf:"exported_wait_record"`
+	ExportedWaitingRecord      *ebpf.VariableSpec `ebpf:"exported_waiting_record"`
+	Layout                     *ebpf.VariableSpec `ebpf:"layout"`
+	LossAccounts               *ebpf.VariableSpec `ebpf:"loss_accounts"`
+	Peeked                     *ebpf.VariableSpec `ebpf:"peeked"`
+	Settings                   *ebpf.VariableSpec `ebpf:"settings"`
+	TellQpStates               *ebpf.VariableSpec `ebpf:"tell_qp_states"`
+	TotalLosses                *ebpf.VariableSpec `ebpf:"total_losses"`
+	TraceAll                   *ebpf.VariableSpec `ebpf:"trace_all"`
 }
 
 // ProbesObjects contains all objects after they have been loaded into the kernel.
@@ -845,6 +927,7 @@ type ProbesMaps struct {
 	Hfi1Threads *ebpf.Map `ebpf:"hfi1_threads"`
 	NewsRing    *ebpf.Map `ebpf:"news_ring"`
 	Qps         *ebpf.Map `ebpf:"qps"`
+	Readings    *ebpf.Map `ebpf:"readings"`
 	Rings       *ebpf.Map `ebpf:"rings"`
 	Searches    *ebpf.Map `ebpf:"searches"`
 	Threads     *ebpf.Map `ebpf:"threads"`
@@ -860,6 +943,7 @@ func (m *ProbesMaps) Close() error {
 		m.Hfi1Threads,
 		m.NewsRing,
 		m.Qps,
+		m.Readings,
 		m.Rings,
 		m.Searches,
 		m.Threads,
@@ -871,43 +955,48 @@ func (m *ProbesMaps) Close() error {
 //
 // It can be passed to LoadProbesObjects or ebpf.CollectionSpec.LoadAndAssign.
 type ProbesVariables struct {
-	DevxRecorded             *ebpf.Variable `ebpf:"devx_recorded"`
-	DevxSearch               *ebpf.Variable `ebpf:"devx_search"`
-	ExportedAlwaysKept       *ebpf.Variable `ebpf:"exported_always_kept"`
-	ExportedAsyncRecord      *ebpf.Variable `ebpf:"exported_async_record"`
-	ExportedCmHook           *ebpf.Variable `ebpf:"exported_cm_hook"`
-	ExportedCmRecord         *ebpf.Variable `ebpf:"exported_cm_record"`
-	ExportedCompletionRecord *ebpf.Variable `ebpf:"exported_completion_record"`
-	ExportedCqRecord         *ebpf.Variable `ebpf:"exported_cq_record"`
-	ExportedCqStateRecord    *ebpf.Variable `ebpf:"exported_cq_state_record"`
-	ExportedDestroyRecord    *ebpf.Variable `ebpf:"exported_destroy_record"`
-	ExportedDeviceFile       *ebpf.Variable `ebpf:"exported_device_file"`
-	ExportedDevxRecord       *ebpf.Variable `ebpf:"exported_devx_record"`
-	ExportedDevxRing         *ebpf.Variable `ebpf:"exported_devx_ring"`
-	ExportedHeader           *ebpf.Variable `ebpf:"exported_header"`
-	ExportedLoss             *ebpf.Variable `ebpf:"exported_loss"`
-	ExportedMarkRecord       *ebpf.Variable `ebpf:"exported_mark_record"`
-	ExportedModifyRecord     *ebpf.Variable `ebpf:"exported_modify_record"`
-	ExportedNews             *ebpf.Variable `ebpf:"exported_news"`
-	ExportedNewsKind         *ebpf.Variable `ebpf:"exported_news_kind"`
-	ExportedNotifyRecord     *ebpf.Variable `ebpf:"exported_notify_record"`
-	ExportedOffCpuRecord     *ebpf.Variable `ebpf:"exported_off_cpu_record"`
-	ExportedQpRecord         *ebpf.Variable `ebpf:"exported_qp_record"`
-	ExportedRecordType       *ebpf.Variable `ebpf:"exported_record_type"`
-	ExportedRemainsRecord    *ebpf.Variable `ebpf:"exported_remains_record"`
-	ExportedSearchStatus     *ebpf.Variable `ebpf:"exported_search_status"`
-	ExportedThreadRecord     *ebpf.Variable `ebpf:"exported_thread_record"`
-	ExportedThreadStatus     *ebpf.Variable `ebpf:"exported_thread_status"`
-	ExportedTransportRecord  *ebpf.Variable `ebpf:"exported_transport_record"`
-	ExportedWaitRecord       *ebpf.Variable `ebpf:"exported_wait_record"`
-	ExportedWaitingRecord    *ebpf.Variable `ebpf:"exported_waiting_record"`
-	Layout                   *ebpf.Variable `ebpf:"layout"`
-	LossAccounts             *ebpf.Variable `ebpf:"loss_accounts"`
-	Peeked                   *ebpf.Variable `ebpf:"peeked"`
-	Settings                 *ebpf.Variable `ebpf:"settings"`
-	TellQpStates             *ebpf.Variable `ebpf:"tell_qp_states"`
-	TotalLosses              *ebpf.Variable `ebpf:"total_losses"`
-	TraceAll                 *ebpf.Variable `ebpf:"trace_all"`
+	DevxRecorded               *ebpf.Variable `ebpf:"devx_recorded"`
+	DevxSearch                 *ebpf.Variable `ebpf:"devx_search"`
+	ExportedAlwaysKept         *ebpf.Variable `ebpf:"exported_always_kept"`
+	ExportedAsyncRecord        *ebpf.Variable `ebpf:"exported_async_record"`
+	ExportedChannelRecord      *ebpf.Variable `ebpf:"exported_channel_record"`
+	ExportedCmCallRecord       *ebpf.Variable `ebpf:"exported_cm_call_record"`
+	ExportedCmHook             *ebpf.Variable `ebpf:"exported_cm_hook"`
+	ExportedCmRecord           *ebpf.Variable `ebpf:"exported_cm_record"`
+	ExportedCompletionRecord   *ebpf.Variable `ebpf:"exported_completion_record"`
+	ExportedCqRecord           *ebpf.Variable `ebpf:"exported_cq_record"`
+	ExportedCqStateRecord      *ebpf.Variable `ebpf:"exported_cq_state_record"`
+	ExportedDatagramRecord     *ebpf.Variable `ebpf:"exported_datagram_record"`
+	ExportedDestroyRecord      *ebpf.Variable `ebpf:"exported_destroy_record"`
+	ExportedDeviceFile         *ebpf.Variable `ebpf:"exported_device_file"`
+	ExportedDevxRecord         *ebpf.Variable `ebpf:"exported_devx_record"`
+	ExportedDevxRing           *ebpf.Variable `ebpf:"exported_devx_ring"`
+	ExportedHeader             *ebpf.Variable `ebpf:"exported_header"`
+	ExportedLoss               *ebpf.Variable `ebpf:"exported_loss"`
+	ExportedMarkRecord         *ebpf.Variable `ebpf:"exported_mark_record"`
+	ExportedModifyRecord       *ebpf.Variable `ebpf:"exported_modify_record"`
+	ExportedNews               *ebpf.Variable `ebpf:"exported_news"`
+	ExportedNewsKind           *ebpf.Variable `ebpf:"exported_news_kind"`
+	ExportedNotifyRecord       *ebpf.Variable `ebpf:"exported_notify_record"`
+	ExportedOffCpuRecord       *ebpf.Variable `ebpf:"exported_off_cpu_record"`
+	ExportedQpRecord           *ebpf.Variable `ebpf:"exported_qp_record"`
+	ExportedRecordType         *ebpf.Variable `ebpf:"exported_record_type"`
+	ExportedRegistrationRecord *ebpf.Variable `ebpf:"exported_registration_record"`
+	ExportedRemainsRecord      *ebpf.Variable `ebpf:"exported_remains_record"`
+	ExportedSearchStatus       *ebpf.Variable `ebpf:"exported_search_status"`
+	ExportedThreadRecord       *ebpf.Variable `ebpf:"exported_thread_record"`
+	ExportedThreadStatus       *ebpf.Variable `ebpf:"exported_thread_status"`
+	ExportedTransportRecord    *ebpf.Variable `ebpf:"exported_transport_record"`
+	ExportedUcmCommand         *ebpf.Variable `ebpf:"exported_ucm_command"`
+	ExportedWaitRecord         *ebpf.Variable `ebpf:"exported_wait_record"`
+	ExportedWaitingRecord      *ebpf.Variable `ebpf:"exported_waiting_record"`
+	Layout                     *ebpf.Variable `ebpf:"layout"`
+	LossAccounts               *ebpf.Variable `ebpf:"loss_accounts"`
+	Peeked                     *ebpf.Variable `ebpf:"peeked"`
+	Settings                   *ebpf.Variable `ebpf:"settings"`
+	TellQpStates               *ebpf.Variable `ebpf:"tell_qp_states"`
+	TotalLosses                *ebpf.Variable `ebpf:"total_losses"`
+	TraceAll                   *ebpf.Variable `ebpf:"trace_all"`
 }
 
 // ProbesPrograms contains all programs after they have been loaded into the kernel.
@@ -917,6 +1006,7 @@ type ProbesPrograms struct {
 	AdoptObject              *ebpf.Program `ebpf:"adopt_object"`
 	AdoptThreads             *ebpf.Program `ebpf:"adopt_threads"`
 	CmDestroy                *ebpf.Program `ebpf:"cm_destroy"`
+	CmDisconnect             *ebpf.Program `ebpf:"cm_disconnect"`
 	CmEvent                  *ebpf.Program `ebpf:"cm_event"`
 	CmEventHandled           *ebpf.Program `ebpf:"cm_event_handled"`
 	CmMessageArrived         *ebpf.Program `ebpf:"cm_message_arrived"`
@@ -925,6 +1015,7 @@ type ProbesPrograms struct {
 	CmRequestForListener     *ebpf.Program `ebpf:"cm_request_for_listener"`
 	FentryChannelRead        *ebpf.Program `ebpf:"fentry_channel_read"`
 	FentryCmAccept           *ebpf.Program `ebpf:"fentry_cm_accept"`
+	FentryCmCommand          *ebpf.Program `ebpf:"fentry_cm_command"`
 	FentryCmConnect          *ebpf.Program `ebpf:"fentry_cm_connect"`
 	FentryCmListen           *ebpf.Program `ebpf:"fentry_cm_listen"`
 	FentryCmResolveAddress   *ebpf.Program `ebpf:"fentry_cm_resolve_address"`
@@ -934,11 +1025,11 @@ type ProbesPrograms struct {
 	FentryCreateAh           *ebpf.Program `ebpf:"fentry_create_ah"`
 	FentryCreateCq           *ebpf.Program `ebpf:"fentry_create_cq"`
 	FentryCreateQp           *ebpf.Program `ebpf:"fentry_create_qp"`
+	FentryCreateSrq          *ebpf.Program `ebpf:"fentry_create_srq"`
 	FentryDeregMr            *ebpf.Program `ebpf:"fentry_dereg_mr"`
 	FentryDestroyCq          *ebpf.Program `ebpf:"fentry_destroy_cq"`
 	FentryDestroyQp          *ebpf.Program `ebpf:"fentry_destroy_qp"`
 	FentryFirmwareCommand    *ebpf.Program `ebpf:"fentry_firmware_command"`
-	FentryGetCmEvent         *ebpf.Program `ebpf:"fentry_get_cm_event"`
 	FentryHfi1Thread         *ebpf.Program `ebpf:"fentry_hfi1_thread"`
 	FentryMlx5CqFound        *ebpf.Program `ebpf:"fentry_mlx5_cq_found"`
 	FentryMlx5Tasklet        *ebpf.Program `ebpf:"fentry_mlx5_tasklet"`
@@ -960,6 +1051,7 @@ type ProbesPrograms struct {
 	FexitCmCallOf2Done       *ebpf.Program `ebpf:"fexit_cm_call_of_2_done"`
 	FexitCmCallOf3Done       *ebpf.Program `ebpf:"fexit_cm_call_of_3_done"`
 	FexitCmCallOf4Done       *ebpf.Program `ebpf:"fexit_cm_call_of_4_done"`
+	FexitCmCommandDone       *ebpf.Program `ebpf:"fexit_cm_command_done"`
 	FexitObjectModified      *ebpf.Program `ebpf:"fexit_object_modified"`
 	FexitQueueResized        *ebpf.Program `ebpf:"fexit_queue_resized"`
 	FexitVerbOf1Done         *ebpf.Program `ebpf:"fexit_verb_of_1_done"`
@@ -972,6 +1064,7 @@ type ProbesPrograms struct {
 	IrqExit                  *ebpf.Program `ebpf:"irq_exit"`
 	KprobeChannelRead        *ebpf.Program `ebpf:"kprobe_channel_read"`
 	KprobeCmAccept           *ebpf.Program `ebpf:"kprobe_cm_accept"`
+	KprobeCmCommand          *ebpf.Program `ebpf:"kprobe_cm_command"`
 	KprobeCmConnect          *ebpf.Program `ebpf:"kprobe_cm_connect"`
 	KprobeCmListen           *ebpf.Program `ebpf:"kprobe_cm_listen"`
 	KprobeCmResolveAddress   *ebpf.Program `ebpf:"kprobe_cm_resolve_address"`
@@ -981,11 +1074,11 @@ type ProbesPrograms struct {
 	KprobeCreateAh           *ebpf.Program `ebpf:"kprobe_create_ah"`
 	KprobeCreateCq           *ebpf.Program `ebpf:"kprobe_create_cq"`
 	KprobeCreateQp           *ebpf.Program `ebpf:"kprobe_create_qp"`
+	KprobeCreateSrq          *ebpf.Program `ebpf:"kprobe_create_srq"`
 	KprobeDeregMr            *ebpf.Program `ebpf:"kprobe_dereg_mr"`
 	KprobeDestroyCq          *ebpf.Program `ebpf:"kprobe_destroy_cq"`
 	KprobeDestroyQp          *ebpf.Program `ebpf:"kprobe_destroy_qp"`
 	KprobeFirmwareCommand    *ebpf.Program `ebpf:"kprobe_firmware_command"`
-	KprobeGetCmEvent         *ebpf.Program `ebpf:"kprobe_get_cm_event"`
 	KprobeHfi1Thread         *ebpf.Program `ebpf:"kprobe_hfi1_thread"`
 	KprobeMlx5CqFound        *ebpf.Program `ebpf:"kprobe_mlx5_cq_found"`
 	KprobeMlx5Tasklet        *ebpf.Program `ebpf:"kprobe_mlx5_tasklet"`
@@ -1008,6 +1101,7 @@ type ProbesPrograms struct {
 	KretprobeCmCallOf2Done   *ebpf.Program `ebpf:"kretprobe_cm_call_of_2_done"`
 	KretprobeCmCallOf3Done   *ebpf.Program `ebpf:"kretprobe_cm_call_of_3_done"`
 	KretprobeCmCallOf4Done   *ebpf.Program `ebpf:"kretprobe_cm_call_of_4_done"`
+	KretprobeCmCommandDone   *ebpf.Program `ebpf:"kretprobe_cm_command_done"`
 	KretprobeObjectModified  *ebpf.Program `ebpf:"kretprobe_object_modified"`
 	KretprobeQueueResized    *ebpf.Program `ebpf:"kretprobe_queue_resized"`
 	KretprobeVerbOf1Done     *ebpf.Program `ebpf:"kretprobe_verb_of_1_done"`
@@ -1035,6 +1129,7 @@ func (p *ProbesPrograms) Close() error {
 		p.AdoptObject,
 		p.AdoptThreads,
 		p.CmDestroy,
+		p.CmDisconnect,
 		p.CmEvent,
 		p.CmEventHandled,
 		p.CmMessageArrived,
@@ -1043,6 +1138,7 @@ func (p *ProbesPrograms) Close() error {
 		p.CmRequestForListener,
 		p.FentryChannelRead,
 		p.FentryCmAccept,
+		p.FentryCmCommand,
 		p.FentryCmConnect,
 		p.FentryCmListen,
 		p.FentryCmResolveAddress,
@@ -1052,11 +1148,11 @@ func (p *ProbesPrograms) Close() error {
 		p.FentryCreateAh,
 		p.FentryCreateCq,
 		p.FentryCreateQp,
+		p.FentryCreateSrq,
 		p.FentryDeregMr,
 		p.FentryDestroyCq,
 		p.FentryDestroyQp,
 		p.FentryFirmwareCommand,
-		p.FentryGetCmEvent,
 		p.FentryHfi1Thread,
 		p.FentryMlx5CqFound,
 		p.FentryMlx5Tasklet,
@@ -1078,6 +1174,7 @@ func (p *ProbesPrograms) Close() error {
 		p.FexitCmCallOf2Done,
 		p.FexitCmCallOf3Done,
 		p.FexitCmCallOf4Done,
+		p.FexitCmCommandDone,
 		p.FexitObjectModified,
 		p.FexitQueueResized,
 		p.FexitVerbOf1Done,
@@ -1090,6 +1187,7 @@ func (p *ProbesPrograms) Close() error {
 		p.IrqExit,
 		p.KprobeChannelRead,
 		p.KprobeCmAccept,
+		p.KprobeCmCommand,
 		p.KprobeCmConnect,
 		p.KprobeCmListen,
 		p.KprobeCmResolveAddress,
@@ -1099,11 +1197,11 @@ func (p *ProbesPrograms) Close() error {
 		p.KprobeCreateAh,
 		p.KprobeCreateCq,
 		p.KprobeCreateQp,
+		p.KprobeCreateSrq,
 		p.KprobeDeregMr,
 		p.KprobeDestroyCq,
 		p.KprobeDestroyQp,
 		p.KprobeFirmwareCommand,
-		p.KprobeGetCmEvent,
 		p.KprobeHfi1Thread,
 		p.KprobeMlx5CqFound,
 		p.KprobeMlx5Tasklet,
@@ -1126,6 +1224,7 @@ func (p *ProbesPrograms) Close() error {
 		p.KretprobeCmCallOf2Done,
 		p.KretprobeCmCallOf3Done,
 		p.KretprobeCmCallOf4Done,
+		p.KretprobeCmCommandDone,
 		p.KretprobeObjectModified,
 		p.KretprobeQueueResized,
 		p.KretprobeVerbOf1Done,

@@ -81,6 +81,8 @@ func (d *Decoder) connectionRecord(r *bpfobj.ProbesCmRecord) {
 		d.accept(r)
 	case bpfobj.ProbesCmHookCM_REJECT:
 		d.step(&r.Header, d.cm.byID[r.Id], event.CM{Step: event.CMReject})
+	case bpfobj.ProbesCmHookCM_DISCONNECT:
+		d.disconnect(r)
 	case bpfobj.ProbesCmHookCM_DESTROY:
 		d.closeConnection(&r.Header, d.cm.byID[r.Id])
 	case bpfobj.ProbesCmHookCM_MESSAGE_SENT:
@@ -157,11 +159,26 @@ func (d *Decoder) accept(r *bpfobj.ProbesCmRecord) {
 	}
 }
 
+// disconnect also takes in a connection that is older than the recording.
+func (d *Decoder) disconnect(r *bpfobj.ProbesCmRecord) {
+	c, call := d.cm.byID[r.Id], callStep(r, event.CMDisconnect)
+	if c == nil && r.Traced != 0 {
+		c = d.openConnection(&r.Header, event.Connection{PID: call.PID, TID: call.TID}, unix.ByteSliceToString(r.Comm[:]))
+		c.id, c.established, d.cm.byID[r.Id] = r.Id, true, c
+		d.putAddress(&r.Header, c, 0, socketAddress(r.Local))
+		d.putAddress(&r.Header, c, 1, socketAddress(r.Peer))
+	}
+	d.step(&r.Header, c, call)
+}
+
 func (d *Decoder) connectionEvent(r *bpfobj.ProbesCmRecord) {
+	d.Raised++
 	c := d.cm.byID[r.Id]
 	switch step, plain := cmEventSteps[r.Value]; {
 	case r.Value == cmEventConnectRequest:
 		d.requestQueued(r)
+	case c != nil && c.established && r.Value == cmEventDisconnected:
+		d.step(&r.Header, c, event.CM{Step: event.CMDisconnected, Status: int64(r.Status)})
 	case c == nil || c.established:
 	case plain:
 		d.step(&r.Header, c, event.CM{Step: step, Status: int64(r.Status)})

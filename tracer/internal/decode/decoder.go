@@ -39,6 +39,7 @@ type Decoder struct {
 	NewChannels map[int64][]*Channel
 	// TakingStock is set while objects that are older than the recording are being adopted.
 	TakingStock bool
+	Leads
 
 	slots      Slots
 	listener   Listener
@@ -89,6 +90,14 @@ func (d *Decoder) Decode(record []byte) {
 		d.waiting(view[bpfobj.ProbesWaitingRecord](record))
 	case bpfobj.ProbesRecordTypeRECORD_CQ_STATE:
 		d.cqState(view[bpfobj.ProbesCqStateRecord](record))
+	case bpfobj.ProbesRecordTypeRECORD_CHANNEL:
+		d.channelLook(view[bpfobj.ProbesChannelRecord](record))
+	case bpfobj.ProbesRecordTypeRECORD_REGISTRATION:
+		d.registration(view[bpfobj.ProbesRegistrationRecord](record))
+	case bpfobj.ProbesRecordTypeRECORD_DATAGRAM:
+		d.datagram(view[bpfobj.ProbesDatagramRecord](record))
+	case bpfobj.ProbesRecordTypeRECORD_CM_CALL:
+		d.cmCall(view[bpfobj.ProbesCmCallRecord](record))
 	case bpfobj.ProbesRecordTypeRECORD_OFF_CPU:
 		d.offCPU(view[bpfobj.ProbesOffCpuRecord](record))
 	case bpfobj.ProbesRecordTypeRECORD_ASYNC:

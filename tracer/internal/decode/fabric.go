@@ -26,7 +26,13 @@ func (d *Decoder) mark(r *bpfobj.ProbesMarkRecord) {
 	})
 }
 
+func (d *Decoder) datagram(r *bpfobj.ProbesDatagramRecord) {
+	put(d, &r.Header, event.Datagram{Device: int64(r.Device), QPN: int64(r.Qpn), DestQPN: int64(r.DestQpn), QKey: int64(r.Qkey)})
+}
+
 func (d *Decoder) async(r *bpfobj.ProbesAsyncRecord) {
+	d.Raised++
+	delete(d.drains, QPKey{int64(r.Device), int64(r.Qpn)})
 	put(d, &r.Header, event.Async{
 		Code: event.AsyncCode(r.Code), Device: int64(r.Device), Port: int64(r.Port), QPN: int64(r.Qpn), CQ: d.cqNumber(r.Cq),
 	})

@@ -33,7 +33,8 @@ type Overdue struct {
 	// NextLook is when the watchdog is next to read its CQs.
 	NextLook int64
 
-	looks map[*CQ]*cqLook
+	looks  map[*CQ]*cqLook
+	events map[*CQ]*eventLook
 }
 
 // Channel is a completion channel.
@@ -119,7 +120,7 @@ func (d *Decoder) exit(r *bpfobj.ProbesThreadRecord) {
 	if tid == pid {
 		delete(d.processes, pid)
 	}
-	put(d, &r.Header, event.Exit{TID: tid, PID: pid, Signal: int64(r.Signal)})
+	put(d, &r.Header, event.Exit{TID: tid, PID: pid, Signal: int64(r.Ending & 0x7f), Status: int64(r.Ending >> 8 & 0xff)})
 }
 
 func (d *Decoder) createCQ(r *bpfobj.ProbesCqRecord) {
@@ -129,6 +130,7 @@ func (d *Decoder) createCQ(r *bpfobj.ProbesCqRecord) {
 	cq := &CQ{Address: r.Cq, Device: int64(r.Device), number: d.cqNumbers.take()}
 	d.cqs.Set(r.Cq, cq)
 	d.devx.nameCQ(cq, r.Cqn)
+	d.NewCQs = append(d.NewCQs, Owned{pid, r.Cq})
 	body := event.CQ{CQ: cq.number, Device: cq.Device, PID: pid, Size: int64(r.Size)}
 	if r.Channel != 0 {
 		cq.channel = d.channel(r.Channel)
@@ -171,6 +173,7 @@ func (d *Decoder) dropCQ(header *bpfobj.ProbesHeader, address uint64) {
 	put(d, header, event.CQDestroy{CQ: cq.number})
 	d.cqs.Delete(address)
 	d.devx.forgetCQ(cq)
+	d.GoneCQs = append(d.GoneCQs, address)
 	d.cqNumbers.release(cq.number)
 	channel := cq.channel
 	if channel == nil {
@@ -214,6 +217,8 @@ func (d *Decoder) modify(r *bpfobj.ProbesModifyRecord) {
 	attr, gid := d.attributes.Decode(r.Attr[:], int64(r.Mask))
 	attr.Device, attr.QPN = int64(r.Device), int64(r.Qpn)
 	putText(d, &r.Header, attr, gid)
+	d.limits(r)
+	d.noteDrain(&r.Header, attr)
 	modified := d.qps[QPKey{attr.Device, attr.QPN}]
 	if modified == nil || attr.Mask&event.AttrState == 0 {
 		return

@@ -42,7 +42,7 @@ func (d *Decoder) waiting(record *bpfobj.ProbesWaitingRecord) {
 	r := &record.Wait
 	overdue := &Overdue{
 		Waiting: event.Waiting{TID: int64(r.Header.Tid), Verb: event.Verb(r.Verb), Flags: int64(r.Flags), Size: int64(r.Size)},
-		Start:   int64(r.Start), SP: record.Sp, PC: record.Pc, looks: map[*CQ]*cqLook{},
+		Start:   int64(r.Start), SP: record.Sp, PC: record.Pc, looks: map[*CQ]*cqLook{}, events: map[*CQ]*eventLook{},
 	}
 	thread := d.Threads[overdue.TID]
 	if r.Channel != 0 {
@@ -159,4 +159,34 @@ func (d *Decoder) offCPU(r *bpfobj.ProbesOffCpuRecord) {
 		TID: int64(r.Header.Tid), Reason: event.OffReason(r.Reason), CPU: int64(r.Cpu),
 		HolderTID: int64(r.HolderTid), HolderPolicy: int64(r.HolderPolicy), Duration: age(&r.Header, r.Since),
 	}, unix.ByteSliceToString(r.HolderComm[:]))
+}
+
+// eventLook is the latest look at a CQ's last event during one wait.
+type eventLook struct {
+	notified uint64
+	unread   bool
+	reported bool
+}
+
+func (d *Decoder) channelLook(r *bpfobj.ProbesChannelRecord) {
+	header := &r.Header
+	cq, thread := d.cqs.Get(r.Cq), d.Threads[int64(header.Tid)]
+	if cq == nil || thread == nil || thread.Overdue == nil {
+		return
+	}
+	look := thread.Overdue.events[cq]
+	if look == nil || look.notified != r.Notified || look.unread != (r.Unread != 0) {
+		look = &eventLook{notified: r.Notified, unread: r.Unread != 0}
+		// Another thread may be on its way to read it. The next look will tell.
+		if thread.Overdue.events[cq] = look; look.unread {
+			return
+		}
+	}
+	if !look.reported {
+		look.reported = true
+		put(d, header, event.ChannelLook{
+			CQ: cq.number, TID: thread.TID, Unread: int64(r.Unread), NotifyAge: age(header, r.Notified),
+			Reader: int64(r.Reader), ReadAge: age(header, r.Read), ReaderEvents: int64(r.EventsRead),
+		})
+	}
 }

@@ -11,6 +11,7 @@ import (
 type Attributes struct {
 	State, Port, DestQPN, MTU                  Field
 	Timeout, RetryCount, RNRRetry, MinRNRTimer Field
+	ReadDepth, ResponderDepth, QKey            Field
 	SendPSN, RecvPSN                           Field
 	Path                                       Path
 }
@@ -44,6 +45,7 @@ func (r *resolver) qpAttr(at string) Attributes {
 		State: r.field(at + ".qp_state"), Port: r.field(at + ".port_num"), DestQPN: r.field(at + ".dest_qp_num"),
 		MTU: r.field(at + ".path_mtu"), Timeout: r.field(at + ".timeout"), RetryCount: r.field(at + ".retry_cnt"),
 		RNRRetry: r.field(at + ".rnr_retry"), MinRNRTimer: r.field(at + ".min_rnr_timer"),
+		ReadDepth: r.field(at + ".max_rd_atomic"), ResponderDepth: r.field(at + ".max_dest_rd_atomic"), QKey: r.field(at + ".qkey"),
 		SendPSN: r.field(at + ".sq_psn"), RecvPSN: r.field(at + ".rq_psn"), Path: r.path(at + ".ah_attr"),
 	}
 }
@@ -92,6 +94,21 @@ func (a *Attributes) Decode(raw []byte, mask int64) (attr event.QPAttr, gid stri
 		gid = a.Path.decode(raw, &attr)
 	}
 	return attr, gid
+}
+
+// DecodeLimits is Decode for the attributes that an event.QPAttr has no room for.
+func (a *Attributes) DecodeLimits(raw []byte, mask int64) (limits event.QPLimits) {
+	read := func(bit int64, field Field) int64 {
+		if mask&bit == 0 || field.Size == 0 {
+			return 0
+		}
+		limits.Mask |= bit
+		return field.Value(raw)
+	}
+	limits.ReadDepth = read(event.AttrReadDepth, a.ReadDepth)
+	limits.ResponderDepth = read(event.AttrResponderDepth, a.ResponderDepth)
+	limits.QKey = read(event.AttrQKey, a.QKey)
+	return limits
 }
 
 func (p *Path) decode(raw []byte, attr *event.QPAttr) string {

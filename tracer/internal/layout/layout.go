@@ -29,6 +29,8 @@ type Layout struct {
 	Probes bpfobj.ProbesLayout
 	// FileObjects is the list of objects in an ib_uverbs_file, and ObjectLink their place in it.
 	FileObjects, ObjectLink uint32
+	// Channels is where events wait to be read.
+	Channels Channels
 	// Modify decodes a struct ib_qp_attr.
 	Modify Attributes
 	// Existing decodes a driver's own QP, by the driver's name, where its layout is known.
@@ -92,6 +94,7 @@ func describedBy(types Types) (_ *Layout, complete bool) {
 	l.findAdapters(r)
 	l.findQueues(r)
 	l.findConnections(r)
+	l.findChannels(r)
 	return l, !r.incomplete
 }
 

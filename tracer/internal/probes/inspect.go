@@ -102,6 +102,13 @@ func (s *Set) MatchChannel(tid int64, channel uint64) (bool, error) {
 	return matched != 0, err
 }
 
+// SleepsOn gives the call in which a thread sleeps on a wait queue, or 0. A read of any channel counts as ibv_get_cq_event.
+func (s *Set) SleepsOn(tid int64, waiters uint64) (event.Verb, error) {
+	const otherChannel = 1
+	how, err := s.run(bpfobj.ProbesProgMatchChannel, uint64(tid), waiters-uint64(s.Layout.Probes.QueuePollWait), otherChannel)
+	return event.Verb(how), err
+}
+
 // InspectCQ makes the probes report what a CQ holds while a thread waits for it.
 func (s *Set) InspectCQ(tid int64, cq uint64, path event.Path) error {
 	_, err := s.run(bpfobj.ProbesProgInspectCq, uint64(tid), cq, uint64(path))

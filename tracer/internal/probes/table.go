@@ -102,6 +102,8 @@ var table = []probe{
 	{event.SeesVerbs, uverbs, entry, "ib_uverbs_handler_UVERBS_METHOD_CQ_CREATE", "create_cq", afterExit},
 	{event.SeesVerbs, uverbs, exit, "ib_uverbs_handler_UVERBS_METHOD_QP_CREATE", "verb_of_1_done", 0},
 	{event.SeesVerbs, uverbs, entry, "ib_uverbs_handler_UVERBS_METHOD_QP_CREATE", "create_qp", afterExit},
+	{event.SeesVerbs, uverbs, exit, "ib_uverbs_handler_UVERBS_METHOD_SRQ_CREATE", "verb_of_1_done", 0},
+	{event.SeesVerbs, uverbs, entry, "ib_uverbs_handler_UVERBS_METHOD_SRQ_CREATE", "create_srq", afterExit},
 	{event.SeesVerbs, uverbs, exit, "ib_uverbs_create_ah", "verb_of_1_done", 0},
 	{event.SeesVerbs, uverbs, entry, "ib_uverbs_create_ah", "create_ah", afterExit},
 
@@ -110,6 +112,7 @@ var table = []probe{
 	{event.SeesConnections, ucm, rawTracepoint, "ib_mad_ib_send_mad", "cm_message_sent", 0},
 	{event.SeesConnections, ucm, rawTracepoint, "ib_mad_send_done_resend", "cm_message_sent", 0},
 	{event.SeesConnections, ucm, rawTracepoint, "cm_send_rej", "cm_reject", 0},
+	{event.SeesConnections, ucm, rawTracepoint, "cm_disconnect", "cm_disconnect", 0},
 	{event.SeesConnections, ucm, entry, "rdma_accept_ece", "cm_accept", 0},
 	{event.SeesConnections, ucm, entry, "rdma_listen", "cm_listen", 0},
 	{event.SeesConnections, ucm, rawTracepoint, "cm_req_handler", "cm_request_for_listener", 0},
@@ -121,8 +124,8 @@ var table = []probe{
 	{event.SeesConnections, ucm, entry, "rdma_resolve_route", "cm_resolve_route", afterExit},
 	{event.SeesConnections, ucm, exit, "rdma_resolve_addr", "cm_call_of_4_done", afterExit},
 	{event.SeesConnections, ucm, entry, "rdma_resolve_addr", "cm_resolve_address", afterExit},
-	{event.SeesConnections, ucm, exit, "ucma_get_event", "verb_of_4_done", 0},
-	{event.SeesConnections, ucm, entry, "ucma_get_event", "get_cm_event", afterExit},
+	{event.SeesConnections, ucm, exit, "ucma_write", "cm_command_done", 0},
+	{event.SeesConnections, ucm, entry, "ucma_write", "cm_command", afterExit},
 
 	{event.SeesRxe, rxe, entry, "rxe_cq_post", "rxe_completion", driver},
 	{event.SeesRxe, rxe, entry, rxeAnswer, "rxe_answer", driver},
