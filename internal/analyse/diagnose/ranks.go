@@ -26,6 +26,9 @@ type Fold struct {
 	Stack []event.Frame
 }
 
+// ProgramStack is where its program was, which for an event loop is not its own stack.
+func (f *Finding) ProgramStack() []event.Frame { return f.stall.ProgramStack() }
+
 // process is the finding's, or nil if it fits several.
 func (f *Finding) process() *evidence.Party { return f.stall.Job.PartyOf(f.Host, f.PID) }
 
@@ -133,7 +136,7 @@ func (g *Group) fold(followers map[*Finding][]*Finding) (folds []Fold) {
 	for i, numbers := range ranks {
 		slices.Sort(numbers)
 		numbers = slices.Compact(numbers)
-		folds[i].Ranks, folds[i].Count, total = listRanks(numbers), len(numbers), total+len(numbers)
+		folds[i].Ranks, folds[i].Count, total = ListRanks(numbers), len(numbers), total+len(numbers)
 	}
 	if total < 2 {
 		return nil
@@ -142,7 +145,8 @@ func (g *Group) fold(followers map[*Finding][]*Finding) (folds []Fold) {
 	return folds
 }
 
-func listRanks(sorted []int64) string {
+// ListRanks reads like "0-1, 3-127".
+func ListRanks(sorted []int64) string {
 	const mostRanges = 12
 	var ranges []string
 	for first, last := 0, 0; first < len(sorted); first = last + 1 {

@@ -206,3 +206,32 @@ func TestRedactionLeavesNothingPlanted(t *testing.T) {
 		t.Errorf("left behind: %v", left)
 	}
 }
+
+func TestARedactedJobHasTheSameStragglerAtTheSamePlace(t *testing.T) {
+	job := tracetest.Ranks{Driver: "mlx5", Size: 4, PerHost: 1, Strides: []int{1}}
+	var ends []tracetest.End
+	for r := range job.Size {
+		doing, inner := "polling drives=1", fmt.Sprintf(`{"function":"spin","object":"/opt/acme/libprojx.so.1","offset":%d},{"function":"reduce","object":"/opt/acme/libprojx.so.1"}`, r)
+		if r == 2 {
+			doing, inner = "asleep drives=1 detail=read", `{"function":"read","object":"[vdso]"}`
+		}
+		// Each host has its own copy of the program.
+		stack := fmt.Sprintf(`1100ms stack sampled=1 frames='[%s,{"function":"step","object":"/local%d/secretsim"}]'`, inner, r)
+		ends = append(ends, job.Rank(r).Does(tracetest.Is(doing, 1000, 0), stack, "6s sample"))
+	}
+	packed := pack(t, diagnoseFiles(t, tracetest.Files(t, ends...)...), true)
+	files := tracetest.Unpack(t, packed)
+	for name, parts := range map[string][]string{
+		"report.txt":  {"rank 2 on host3 held up 3 ranks", "asleep in read, from step", "Ranks 0-1, 3 (3): reduce (file"},
+		"summary.txt": {"host3 mlx5_0 QP 101: RC", "During the stall: no sends outstanding; 8 receives posted"},
+	} {
+		for _, part := range parts {
+			if !strings.Contains(strings.Join(strings.Fields(files[name]), " "), part) {
+				t.Errorf("%s lacks %q:\n%s", name, part, files[name])
+			}
+		}
+	}
+	if exposed := tracetest.Exposed(t, packed); strings.Contains(exposed, "projx") || strings.Contains(exposed, "secretsim") {
+		t.Error("a file's name is left")
+	}
+}

@@ -22,6 +22,7 @@ const (
 	summaryOthers = 5
 	summarySteps  = 12
 	summaryHosts  = 6
+	summaryQPs    = 4
 )
 
 // confidenceMeans is for a reader who has never used rdmatrace.
@@ -129,7 +130,8 @@ func story(f *diagnose.Finding) []string {
 // bothEnds adds the state of the queues only where the evidence does not have it already.
 func bothEnds(job *merge.Job, f *diagnose.Finding) (lines []string) {
 	told := toldStates(f)
-	for _, end := range endsOf(job, f) {
+	ends := endsOf(job, f)
+	for _, end := range ends[:min(len(ends), summaryQPs)] {
 		lines = append(lines, fmt.Sprintf("%s %s QP %d: %s", end.Host.Name, end.QP.DeviceName, end.QP.QPN, describeQP(job, end.QP)))
 		if state, read := stateAt(end, f); read && !told[state.QP] {
 			lines[len(lines)-1] += fmt.Sprintf(". During the stall: %v.", state)

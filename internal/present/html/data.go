@@ -38,6 +38,7 @@ type data struct {
 	// Findings are the most important of AllFindings, the worst first.
 	Findings    []listedFinding `json:"findings"`
 	AllFindings int             `json:"allFindings"`
+	Graphs      []graph         `json:"graphs"`
 
 	OverTime       overTime        `json:"overTime"`
 	Distributions  []distribution  `json:"distributions"`
@@ -66,12 +67,14 @@ type listedFinding struct {
 	Lanes []int `json:"lanes"`
 	// Own is the first lane of its own thread or QP, or -1.
 	Own int `json:"own"`
+	// Seat is nil for a finding that is in no graph.
+	Seat *seat `json:"seat,omitempty"`
 }
 
 // newData reads the job's traces once.
 func newData(r *diagnose.Report, most limits) (*data, error) {
 	job, span := r.Job, r.Job.Span()
-	findings := head(r.ByImportance(), most.findings)
+	findings, graphs, seats := chooseFindings(r, most.findings)
 	scopes := make([]scope.Set, len(findings))
 	for i, f := range findings {
 		scopes[i] = scope.Of(job, f)
@@ -90,7 +93,7 @@ func newData(r *diagnose.Report, most limits) (*data, error) {
 	omittedTracks := p.drawTracks(job, findings, scopes, most)
 
 	d := &data{Span: max(int64(span.Duration()), 1), Summarised: s.selection.summarised, AllFindings: len(r.Findings), OverTime: s.meter.chart()}
-	d.OmittedTracks = omittedTracks
+	d.OmittedTracks, d.Graphs = omittedTracks, graphs
 	machines := d.addMachines(job, findings, most.hosts)
 	d.Lanes = s.lanes.finish(machines, s.names)
 	d.Connections, d.AllConnections = p.connectionRows(job, most.connections)
@@ -99,7 +102,7 @@ func newData(r *diagnose.Report, most limits) (*data, error) {
 		d.Arrows = append(d.Arrows,
 			[5]int64{int64(a.from.lane.index), a.from.time - span.Start, int64(a.to.lane.index), a.to.time - span.Start, int64(a.style)})
 	}
-	d.addFindings(job, findings, scopes, machines)
+	d.addFindings(job, findings, scopes, machines, seats)
 	for _, l := range r.Latency {
 		d.Distributions = append(d.Distributions, newDistribution(l))
 	}
@@ -190,7 +193,7 @@ func safeFacts(host *merge.Host) []facts.Section {
 	return sections
 }
 
-func (d *data) addFindings(job *merge.Job, findings []*diagnose.Finding, scopes []scope.Set, machines map[string]int) {
+func (d *data) addFindings(job *merge.Job, findings []*diagnose.Finding, scopes []scope.Set, machines map[string]int, seats map[*diagnose.Finding]seat) {
 	const mostLanes = 200
 	lanes := map[scope.Object][]int{}
 	for _, l := range d.Lanes {
@@ -204,6 +207,9 @@ func (d *data) addFindings(job *merge.Job, findings []*diagnose.Finding, scopes 
 		}
 		if f.CausedBy != nil {
 			listed.CausedBy = f.CausedBy.ID
+		}
+		if at, drawn := seats[f]; drawn {
+			listed.Seat = &at
 		}
 		for object := range scopes[i] {
 			listed.Lanes = append(listed.Lanes, lanes[object]...)

@@ -25,7 +25,7 @@ var assets embed.FS
 var (
 	scripts = []string{
 		"uplot/uPlot.iife.min.js", "model.js", "format.js", "dom.js", "charts.js", "view.js", "timeline-layout.js",
-		"timeline-draw.js", "timeline-input.js", "latency.js", "distributions.js", "connections.js", "findings.js", "hosts.js", "main.js",
+		"timeline-draw.js", "timeline-input.js", "latency.js", "distributions.js", "connections.js", "graph.js", "findings.js", "hosts.js", "main.js",
 	}
 	styles = []string{"uplot/uPlot.min.css", "page.css"}
 )

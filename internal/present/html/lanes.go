@@ -34,7 +34,7 @@ var roles = [...]struct{ section, crowd string }{
 	waits:      {"Threads", "other threads' waits"},
 	calls:      {"Threads", "other threads' calls"},
 	activity:   {"Threads", ""},
-	depth:      {"Queue depths", ""},
+	depth:      {},
 	scheduler:  {"Scheduler", "other threads"},
 	interrupt:  {"Interrupt, driver", "other IRQs"},
 	delivery:   {"Interrupt, driver", "other CQs"},
@@ -68,6 +68,8 @@ type lane struct {
 	Machine int    `json:"machine"`
 	Section string `json:"section"`
 	Name    string `json:"name"`
+	// Depths is true for the lane of a queue's states.
+	Depths bool `json:"depths,omitempty"`
 	// Marks are start, length, label and record, where -1 is no record.
 	Marks [][4]int64 `json:"marks"`
 	// Blocks are start, end and count: the events that were summarised.
@@ -205,7 +207,7 @@ func (s *laneSet) finish(machines map[string]int, names map[scope.Object]string)
 			cmp.Compare(a.place, b.place), cmp.Compare(b.key.Sort, a.key.Sort), cmp.Compare(a.key.ID, b.key.ID), cmp.Compare(b.key.role, a.key.role))
 	})
 	for i, l := range s.all {
-		l.index, l.Machine, l.Section = i, machines[l.key.Host.Name], roles[l.key.role].section
+		l.index, l.Machine, l.Section = i, machines[l.key.Host.Name], cmp.Or(l.Section, roles[l.key.role].section)
 		l.Name = clip(l.key.title(names[l.key.Object]))
 		// A mark that lies inside another is drawn after it.
 		slices.SortStableFunc(l.Marks, func(a, b [4]int64) int { return cmp.Or(cmp.Compare(a[0], b[0]), cmp.Compare(b[1], a[1])) })

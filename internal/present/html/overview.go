@@ -194,6 +194,9 @@ func describePlace(f *diagnose.Finding, several bool) string {
 	if f.TID == 0 {
 		place = ""
 	}
+	if f.Rank != nil {
+		place = strings.TrimSuffix(fmt.Sprintf("rank %d, %s", *f.Rank, place), ", ")
+	}
 	if several || place == "" {
 		place = strings.TrimSpace(f.Host.Name + " " + place)
 	}

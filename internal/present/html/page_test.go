@@ -42,6 +42,7 @@ func TestInChromium(t *testing.T) {
 		testHover(b.open(t, pageOf(t, reportOf(t, tracetest.File(t, mlx5Meta(), mlx5Stall)))))
 	})
 	t.Run("depths and activities", func(t *testing.T) { testTracks(b.open(t, pageOf(t, neglected(t)))) })
+	t.Run("who waits for whom", func(t *testing.T) { testGraph(b.open(t, pageOf(t, hung(t, 16)))) })
 	t.Run("connections", func(t *testing.T) { testConnections(b.open(t, pageOf(t, backlog(t)))) })
 	t.Run("hostile text", func(t *testing.T) { testHostileText(t, b) })
 	t.Run("nothing recorded", func(t *testing.T) {

@@ -1,6 +1,7 @@
 package html
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -13,13 +14,16 @@ import (
 
 // drawTracks gives queues and threads a lane each for what readings found, and returns how many did not fit.
 func (p *painter) drawTracks(job *merge.Job, findings []*diagnose.Finding, scopes []scope.Set, most limits) (omitted int) {
-	choice := tracks.Choose(job, tracks.Request{Findings: findings, Scopes: scopes, Others: true, Tracks: most.lanes / 2, States: most.events / 2})
+	choice := tracks.Choose(job, tracks.Request{Findings: findings, Scopes: scopes, Others: true, Tracks: most.lanes, States: most.events / 2})
 	kind := len(p.kinds)
 	p.kinds = append(p.kinds, recordKind{"reading", []string{"start_within_ns", "capacity", "stack"}})
 	for i, t := range choice.Tracks {
 		l := &lane{key: laneKey{Object: t.Object, role: activity, name: t.Owner() + " " + t.Of}, Blocks: [][3]int64{}}
 		if t.Sort != scope.Thread {
-			l.key.role, l.place = depth, i
+			l.key.role, l.place, l.Depths = depth, i, true
+			l.Section = cmp.Or(t.Rank(), fmt.Sprint("pid ", t.PID)) + " queues"
+		} else if rank := t.Rank(); rank != "" {
+			l.key.name = rank + ", " + l.key.name
 		}
 		p.lanes.all = append(p.lanes.all, l)
 		for _, s := range t.Stretches {

@@ -64,7 +64,7 @@ func TestAFindingHasItsTracksAmongManyQPs(t *testing.T) {
 			t.Errorf("%q is not among %q", want, names)
 		}
 	}
-	if len(d.Lanes) > most.lanes || d.OmittedTracks != 1008-most.lanes/2 || d.Lanes[f.Own].Name != "server 20 activity" {
+	if len(d.Lanes) > 2*most.lanes || d.OmittedTracks != 1008-most.lanes || d.Lanes[f.Own].Name != "server 20 activity" {
 		t.Errorf("%d lanes, %d left out, and it opens on %s", len(d.Lanes), d.OmittedTracks, d.Lanes[f.Own].Name)
 	}
 }

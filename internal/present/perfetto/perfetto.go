@@ -67,6 +67,9 @@ func drawFinding(p *packets, overview *group, f *diagnose.Finding) {
 		annotateString("summary", f.Summary).
 		annotateString("evidence", strings.Join(f.Evidence, "\n")).
 		annotateString("advice", f.Advice)
+	if f.Rank != nil {
+		event = event.annotateInt("rank", *f.Rank)
+	}
 	if f.CausedBy != nil {
 		event = event.annotateInt("caused_by", int64(f.CausedBy.ID))
 	}

@@ -113,17 +113,18 @@ func (s Set) queuesOf(job *merge.Job, f *diagnose.Finding) (qps []*model.QP) {
 	if f.QP != nil {
 		return []*model.QP{f.QP}
 	}
-	span := SpanOn(f.Host, f)
+	span, slept := SpanOn(f.Host, f), false
 	for _, w := range f.Host.Waits {
 		if w.TID != f.TID || w.Overlap(span) == 0 {
 			continue
 		}
+		slept = slept || 2*w.Overlap(span) >= span.Duration()
 		for _, cq := range w.CQs {
 			s.addCQ(f.Host, cq.CQ)
 			qps = append(qps, cq.QPs...)
 		}
 	}
-	if len(qps) == 0 && f.Call == "" {
+	if len(qps) == 0 && !slept && f.Connection == nil {
 		return TellingQPs(job, f)
 	}
 	return slices.DeleteFunc(qps, func(qp *model.QP) bool { return !qp.AliveDuring(span) })

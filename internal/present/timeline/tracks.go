@@ -1,6 +1,7 @@
 package timeline
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -94,13 +95,8 @@ func trackName(t *tracks.Track) string {
 
 func (p *printer) process(t *tracks.Track) string {
 	name := fmt.Sprintf("pid %d", t.PID)
-	if process := t.Host.Processes[t.PID]; process != nil {
-		if process.Comm != "" {
-			name = fmt.Sprintf("%s (%s)", clip(process.Comm), name)
-		}
-		if process.Rank != nil {
-			name = fmt.Sprintf("rank %d, %s", *process.Rank, name)
-		}
+	if known := cmp.Or(t.Rank(), clip(t.Program())); known != "" {
+		name = fmt.Sprintf("%s (%s)", known, name)
 	}
 	if label := p.labels[t.Host.Name]; label != "" {
 		name += " on " + label

@@ -33,7 +33,7 @@ type Choice struct {
 	OmittedTracks, OmittedStates int
 }
 
-// mostOfFinding keeps a finding on a CQ with thousands of QPs from taking the tracks of all the rest.
+// mostOfFinding is the tracks that the worst finding gets before the next has any. The nth gets an nth, and at least one.
 const mostOfFinding = 48
 
 // Choose keeps the tracks and the states of the findings first, and then the busiest tracks and the longest states.
@@ -55,7 +55,7 @@ func Choose(job *merge.Job, r Request) (c Choice) {
 		for _, t := range own {
 			near[t] = append(near[t], model.Span{Start: f.Start, End: f.End()})
 		}
-		split := min(len(own), mostOfFinding)
+		split := min(len(own), max(mostOfFinding/(i+1), 1))
 		first, later = append(first, own[:split]...), append(later, own[split:]...)
 	}
 	if r.Others {

@@ -42,6 +42,17 @@ func (t *Track) Owner() string {
 	return fmt.Sprintf("CQ %d", t.ID)
 }
 
+// Rank reads like "rank 2", and is empty if its process has none.
+func (t *Track) Rank() string {
+	if process := t.Host.Processes[t.PID]; process != nil && process.Rank != nil {
+		return fmt.Sprint("rank ", *process.Rank)
+	}
+	return ""
+}
+
+// Program names its process, and is empty if the name is not known.
+func (t *Track) Program() string { return cmp.Or(t.Host.Processes[t.PID], &model.Process{}).Comm }
+
 // lister gathers the tracks of a job.
 type lister struct {
 	all  []*Track

@@ -30,7 +30,8 @@ function colour(name) {
 }
 
 /**
- * @param {HTMLElement} target
+ * @template {HTMLElement | SVGElement} T
+ * @param {T} target
  * @param {string} tone
  */
 function tinted(target, tone) {

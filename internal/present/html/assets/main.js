@@ -55,7 +55,7 @@ async function start() {
   applyTheme();
   await loadModel(byId('data').textContent ?? '');
   root.dataset.scripted = '';
-  for (const part of [startTimeline, startLatency, startFindings, startConnections, startDistributions, startHosts]) part();
+  for (const part of [startTimeline, startLatency, startGraph, startFindings, startConnections, startDistributions, startHosts]) part();
   showFacts();
   if (model.findings.length > 0) {
     chooseFinding(model.findings[0]);

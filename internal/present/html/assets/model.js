@@ -4,7 +4,7 @@
 /** @typedef {[start: number, length: number, label: number, record: number]} Mark */
 /** @typedef {[start: number, end: number, count: number]} Block Events that were summarised. */
 /** @typedef {[fromLane: number, from: number, toLane: number, to: number, style: number]} Arrow */
-/** @typedef {{machine: number, section: string, name: string, marks: Mark[], blocks: Block[]}} Lane */
+/** @typedef {{machine: number, section: string, name: string, depths?: boolean, marks: Mark[], blocks: Block[]}} Lane */
 /** @typedef {'depth' | 'moving' | 'unknown' | 'doing' | 'omitted'} Look How a state that readings found is drawn. */
 /** @typedef {{text: string, tone: string, pale?: boolean, look?: Look, brief?: string, depth?: number}} Label */
 /** @typedef {{title: string, rows: {label: string, value: string}[]}} FactSection */
@@ -23,6 +23,20 @@
  */
 
 /**
+ * @typedef {object} GraphNode A process, or several with one stack.
+ * @property {string} name
+ * @property {number} count
+ * @property {string} members
+ * @property {string} cause
+ * @property {string} tone
+ * @property {string[]} stack
+ * @property {boolean} root
+ * @property {boolean} cycle
+ * @property {number} finding The id of the one that stands for it.
+ */
+/** @typedef {{nodes: GraphNode[], edges: {from: number, to: number, cycle: boolean}[]}} Graph */
+
+/**
  * @typedef {object} Finding
  * @property {number} id
  * @property {string} cause
@@ -36,6 +50,7 @@
  * @property {string} length The duration in words.
  * @property {number[]} lanes Those that have a part in it.
  * @property {number} own The first lane of its own thread or QP, or -1.
+ * @property {[graph: number, node: number]} [seat]
  * @property {string} summary
  * @property {string[]} evidence
  * @property {string} ruledOut
@@ -59,6 +74,7 @@
  * @property {number} omittedTracks
  * @property {Finding[]} findings The worst first.
  * @property {number} allFindings
+ * @property {Graph[]} graphs
  * @property {{of: string, interval: number, points: LatencyPoint[]}} overTime
  * @property {Distribution[]} distributions
  * @property {Connection[]} connections

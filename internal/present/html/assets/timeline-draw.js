@@ -107,7 +107,7 @@ function drawRowName(row, top) {
   }
   const nameLeft = layout.gutter > 2 * SECTION_WIDTH ? SECTION_WIDTH : 8;
   if (row.opensSection) fillBox(0, top, layout.width, 1, 'line');
-  if (row.opensSection && nameLeft === SECTION_WIDTH) write(row.lane.section, 8, middle, 'faint');
+  if (row.opensSection && nameLeft === SECTION_WIDTH) write(row.lane.section, 8, middle, 'faint', SECTION_WIDTH - 10);
   write(row.lane.name, nameLeft, middle, 'text', layout.gutter - nameLeft - 8);
 }
 

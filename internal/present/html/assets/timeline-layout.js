@@ -72,9 +72,9 @@ function layOutRows() {
  * @param {Finding} finding
  */
 function lanesAround({lanes, own, start, duration}) {
-  const reach = Math.max(duration, 1e9) / 4;
+  const hasDepths = lanes.some(index => model.lanes[index].depths);
+  const reach = Math.max(hasDepths ? duration / 4 : duration, 1e9) / 4;
   const near = (/** @type {number} */ from, /** @type {number} */ to) => from <= start + duration + reach && to >= start - reach;
-  const hasDepths = lanes.some(index => model.lanes[index].section === 'Queue depths');
   return lanes.filter(index => {
     const {section, marks, blocks} = model.lanes[index];
     const staysEmpty = index === own || section !== 'Counters' && !hasDepths;
