@@ -61,6 +61,7 @@ const serverFixture = `
 	1s     cq        cq=1 pid=409 size=63
 	1s     qp        qpn=19 pid=409 type=RC send_cq=1 recv_cq=1
 	1s     qp_attr   qpn=19 state=RTS port=1 gid_index=1 dest_qpn=40 dest_gid=::ffff:10.77.3.9
+	1s     qp_limits qpn=19 mask=0x2000 max_rd_atomic=0
 	1s     send_queue       qpn=19 motion=moving
 	1s     receive_queue    qpn=19 motion=still posted=4 capacity=32
 	1s     completion_queue cq=1 motion=moving
@@ -139,7 +140,7 @@ func TestContents(t *testing.T) {
 			"send depth 16, receive depth 32, CQ depth 63", "no sends outstanding; 4 receives posted; 1 completion in the CQ",
 			"rdmatrace record --user bobby -- /home/alicia/projx/secretsim 'two words'"},
 		"facts.txt": {"248a:0703:004b:f094", "timeout 19 (2147.48 ms)", "min_rnr_timer 0 (655", "peer on narwhal", "rxe0: peer",
-			"send depth 16, receive depth 32, CQ depth 63", "Queues at each stall", "(scheduler)", "rxe0 QP 19: no sends outstanding; 4 receives posted; 1 completion in the CQ"},
+			"max_rd_atomic 0, send depth 16, receive depth 32, CQ depth 63", "Queues at each stall", "(scheduler)", "rxe0 QP 19: no sends outstanding; 4 receives posted; 1 completion in the CQ"},
 		"report.txt":                           {"receiver not ready"},
 		"report.html":                          {"<!DOCTYPE html>", "rnr-retry"},
 		"report.json":                          {`"rnr-retry"`},

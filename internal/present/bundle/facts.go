@@ -72,7 +72,7 @@ func describeQP(job *merge.Job, qp *model.QP) string {
 	a := &qp.Attr
 	parts := []string{qp.Type.String(), fmt.Sprintf("pid %d", qp.PID)}
 	add := func(bit int64, format string, args ...any) {
-		if qp.Has(bit) {
+		if qp.Has(bit) || qp.Limits.Mask&bit != 0 {
 			parts = append(parts, fmt.Sprintf(format, args...))
 		}
 	}
@@ -94,6 +94,9 @@ func describeQP(job *merge.Job, qp *model.QP) string {
 	add(event.AttrRetryCount, "retry_cnt %d", a.RetryCount)
 	add(event.AttrRNRRetry, "rnr_retry %d", a.RNRRetry)
 	add(event.AttrMinRNRTimer, "min_rnr_timer %d (%s)", a.MinRNRTimer, units.Timer(event.RNRTimer(a.MinRNRTimer)))
+	add(event.AttrReadDepth, "max_rd_atomic %d", qp.Limits.ReadDepth)
+	add(event.AttrResponderDepth, "max_dest_rd_atomic %d", qp.Limits.ResponderDepth)
+	add(event.AttrQKey, "qkey %#x", qp.Limits.QKey)
 	add(event.AttrSendPSN, "sq_psn %#x", a.SendPSN)
 	add(event.AttrRecvPSN, "rq_psn %#x", a.RecvPSN)
 	if qp.SRQ != 0 {

@@ -72,12 +72,17 @@ func (k *Kind) Label(e *trace.Event, field int) string {
 	return label
 }
 
-// attrBits gives the bit of a QPAttr's mask that says whether each field was set.
+// attrBits gives the bit of a QPAttr's or QPLimits' mask that says whether each field was set.
 var attrBits = map[string]int64{
 	"state": event.AttrState, "port": event.AttrPort, "dest_qpn": event.AttrDestQPN, "mtu": event.AttrMTU,
 	"dest_lid": event.AttrPath, "gid_index": event.AttrPath, "service_level": event.AttrPath, "traffic_class": event.AttrPath,
 	"timeout": event.AttrTimeout, "retry_cnt": event.AttrRetryCount, "rnr_retry": event.AttrRNRRetry,
 	"min_rnr_timer": event.AttrMinRNRTimer, "sq_psn": event.AttrSendPSN, "rq_psn": event.AttrRecvPSN,
+	"max_rd_atomic": event.AttrReadDepth, "max_dest_rd_atomic": event.AttrResponderDepth, "qkey": event.AttrQKey,
+}
+
+func setsAttributes(e *trace.Event) bool {
+	return e.Kind == event.KindQPAttr || e.Kind == event.KindQPLimits
 }
 
 // depthFields are known only while their queue stands still.
@@ -89,9 +94,9 @@ var depthFields = []string{
 // Unset reports whether a field holds no value: an attribute that was not given, or a depth that could not be read.
 func (k *Kind) Unset(e *trace.Event, field int) bool {
 	switch e.Kind {
-	case event.KindQPAttr:
+	case event.KindQPAttr, event.KindQPLimits:
 		bit := attrBits[k.Fields[field]]
-		return bit != 0 && event.As[event.QPAttr](e).Mask&bit == 0
+		return bit != 0 && k.Value(e, "mask")&bit == 0
 	case event.KindSendQueue, event.KindReceiveQueue, event.KindCompletionQueue:
 		motion := event.Motion(k.Value(e, "motion"))
 		return e.Args[field] == event.Unknown || (motion == event.Moving || motion == event.Unreadable) && slices.Contains(depthFields, k.Fields[field])
@@ -101,7 +106,7 @@ func (k *Kind) Unset(e *trace.Event, field int) bool {
 
 // Telling reports whether a field belongs in a short listing. A 0 does only where it is known to have been meant.
 func (k *Kind) Telling(e *trace.Event, field int) bool {
-	meant := k.Label(e, field) != "" || e.Kind == event.KindQPAttr && attrBits[k.Fields[field]] != 0
+	meant := k.Label(e, field) != "" || setsAttributes(e) && attrBits[k.Fields[field]] != 0
 	return (meant || e.Args[field] != 0) && !k.Unset(e, field)
 }
 
@@ -140,4 +145,17 @@ func BeginsState(e *trace.Event) bool {
 // ErrorInWords reads like "send fails: remote access error, vendor syndrome 136 (0x88)".
 func ErrorInWords(e *event.ErrorEntry) string {
 	return fmt.Sprintf("%v fails: %v, vendor syndrome %d (%#x)", e.Request, e.Status, e.Vendor, e.Vendor)
+}
+
+// OfProcess reports whether an event is about a process, and no thread or queue of it.
+func OfProcess(e *trace.Event) bool {
+	return e.Kind == event.KindUnread || e.Kind == event.KindUnmapped
+}
+
+// UnreadInWords reads like "RDMA_CM_EVENT_DISCONNECTED lies unread".
+func UnreadInWords(e *event.Unread) string {
+	if e.Over != 0 {
+		return e.Name() + " lay unread"
+	}
+	return e.Name() + " lies unread"
 }

@@ -19,6 +19,7 @@ const (
 	waits role = iota
 	calls
 	activity
+	process
 	scheduler
 	interrupt
 	delivery
@@ -34,6 +35,7 @@ var roles = [...]struct{ section, crowd string }{
 	waits:      {"Threads", "other threads' waits"},
 	calls:      {"Threads", "other threads' calls"},
 	activity:   {"Threads", ""},
+	process:    {"Processes", "other processes"},
 	depth:      {},
 	scheduler:  {"Scheduler", "other threads"},
 	interrupt:  {"Interrupt, driver", "other IRQs"},
@@ -186,6 +188,8 @@ func keyByFields(host *merge.Host, kind *fields.Kind, e *trace.Event) laneKey {
 		return key
 	case e.Kind == event.KindOffCPU:
 		return keyOf(host, scheduler, scope.Thread, value("tid"))
+	case fields.OfProcess(e):
+		return keyOf(host, process, scope.Process, value("pid"))
 	case value("conn") != 0:
 		return keyOf(host, connection, scope.Connection, value("conn"))
 	case value("cq") != 0:
@@ -227,6 +231,8 @@ func (k laneKey) title(name string) string {
 		return fmt.Sprintf("%s %d waits", cmp.Or(name, "thread"), k.ID)
 	case k.role == scheduler:
 		return fmt.Sprintf("%s %d", cmp.Or(name, "thread"), k.ID)
+	case k.role == process:
+		return fmt.Sprintf("pid %d", k.ID)
 	case k.role == delivery:
 		return fmt.Sprintf("CQ %d", k.ID)
 	case k.role == interrupt:

@@ -105,6 +105,9 @@ func (p *painter) draw(e *placed) {
 		p.drawWait(e, record)
 	case event.KindNotify:
 		p.drawNotify(e, record)
+	case event.KindUnread:
+		unread := event.As[event.Unread](&e.Event)
+		p.mark(e.own, e.before(unread.Age), e.Time, label{Text: fields.UnreadInWords(unread), Tone: "waiting", Pale: true}, record)
 	default:
 		length := cmp.Or(kind.Value(&e.Event, "duration_ns"), kind.Value(&e.Event, "window_ns"), kind.Value(&e.Event, "previous_age_ns"))
 		p.mark(e.own, e.before(length), e.Time, labelOf(kind, e), record)
@@ -210,6 +213,7 @@ func labelOf(kind *fields.Kind, e *placed) label {
 var plainWords = map[trace.Kind]string{
 	event.KindSample: "read", event.KindCQState: "inspected", event.KindCQ: "created", event.KindQP: "created",
 	event.KindQPAttr: "attributes", event.KindCQDestroy: "destroyed", event.KindQPDestroy: "destroyed", event.KindCMAddress: "address",
+	event.KindQPLimits: "attributes", event.KindChannelLook: "inspected", event.KindUnmapped: "a registered region is unmapped",
 }
 
 // drawSummary draws what no one event records: retries from start to end, waits that never ended,

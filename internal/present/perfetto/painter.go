@@ -55,6 +55,9 @@ func (p *painter) draw(e *trace.Event) {
 		entry := event.As[event.ErrorEntry](e)
 		name := fmt.Sprintf("QP %d's %s", entry.QPN, fields.ErrorInWords(entry))
 		p.slice(p.cq(entry.CQ), e.Time-entry.Window, e.Time, describe(name, kind, e))
+	case event.KindUnread:
+		unread := event.As[event.Unread](e)
+		p.slice(p.trackFor(kind, e), e.Time-unread.Age, e.Time, describe(fields.UnreadInWords(unread), kind, e))
 	case event.KindStack:
 		p.slice(p.thread(event.As[event.Stack](e).TID, "stacks"), e.Time, e.Time, describe(kind.Name, kind, e))
 	case event.KindCounter:
@@ -134,6 +137,8 @@ func (p *painter) trackFor(kind *fields.Kind, e *trace.Event) *track {
 	switch conn := kind.Value(e, "conn"); {
 	case conn != 0:
 		return p.group.track(fmt.Sprintf("Connection %d", conn))
+	case fields.OfProcess(e):
+		return p.group.track(fmt.Sprintf("Process %d", kind.Value(e, "pid")))
 	case tid != 0:
 		return p.thread(tid, "waits")
 	case cq != 0:

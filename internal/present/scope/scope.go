@@ -227,6 +227,9 @@ func facing(a, b *model.Connection) bool {
 // Concerns reports whether an event is about one of the objects.
 func (s Set) Concerns(host *merge.Host, kind *fields.Kind, e *trace.Event) bool {
 	value := func(field string) int64 { return kind.Value(e, field) }
+	if fields.OfProcess(e) {
+		return s.has(host, Process, value("pid"))
+	}
 	switch e.Kind {
 	case event.KindConnection, event.KindCMAddress, event.KindCM:
 		return s.has(host, Connection, value("conn"))

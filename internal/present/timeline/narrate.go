@@ -86,6 +86,9 @@ func (n *narrator) tell(e *trace.Event) []line {
 		n.tellCompletion(event.As[event.Completion](e))
 	case event.KindErrorEntry:
 		n.tellErrorEntry(event.As[event.ErrorEntry](e))
+	case event.KindUnread:
+		unread := event.As[event.Unread](e)
+		n.say(0, n.thread(unread.PID), "%s, for %s", fields.UnreadInWords(unread), took(unread.Age))
 	case event.KindTransport:
 		n.tellTransport(event.As[event.Transport](e))
 	case event.KindMark:
@@ -246,6 +249,8 @@ func (n *narrator) tellOther(e *trace.Event) {
 		actor, said["qpn"] = n.qp(value("device"), value("qpn")), true
 	case value("cq") != 0:
 		actor, said["cq"] = cq(value("cq")), true
+	case fields.OfProcess(e):
+		actor = n.thread(value("pid"))
 	case e.Kind == event.KindAsync:
 		actor = n.host.DeviceName(value("device"))
 	}
@@ -268,7 +273,9 @@ var plainKinds = map[trace.Kind]string{
 	event.KindExit: "exits", event.KindCQ: "is created", event.KindQP: "is created", event.KindQPAttr: "has",
 	event.KindCQDestroy: "is destroyed", event.KindQPDestroy: "is destroyed", event.KindAsync: "raises",
 	event.KindUnacked: "waits for events to be acknowledged:", event.KindCPUUse: "was on a CPU:",
-	event.KindLockWait: "waited for a QP's lock:",
+	event.KindLockWait: "waited for a QP's lock:", event.KindQPLimits: "has", event.KindDatagram: "addresses a datagram:",
+	event.KindMemoryLimit: "has a limit on locked memory:", event.KindUnmapped: "no longer has the pages of a registered region:",
+	event.KindChannelLook: "is overdue on its channel:",
 }
 
 func clip(s string) string { return fmt.Sprintf("%.*s", longestText, s) }

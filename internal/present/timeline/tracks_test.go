@@ -34,7 +34,13 @@ func TestAnErrorEntryIsToldThoughItWasReadLate(t *testing.T) {
 
 func TestOnlyTheAttributesThatWereSetAreTold(t *testing.T) {
 	client, _ := sampledPair()
-	listing := listWorst(t, usual, tracetest.Files(t, client.Does("999ms qp_attr timeout=0", "1s error_entry request=send status=10"))...)
-	wantInOrder(t, listing, "has RTR", "min_rnr_timer=0", "QP 17 has timeout=0 +")
+	listing := listWorst(t, usual, tracetest.Files(t, client.Does("999ms qp_attr timeout=0\n999ms qp_limits mask=0x2000", "1s error_entry request=send status=10"))...)
+	wantInOrder(t, listing, "has RTR", "min_rnr_timer=0", "QP 17 has timeout=0 -", "QP 17 has max_rd_atomic=0 +")
 	wantAbsent(t, listing, "RESET")
+}
+
+func TestAnUnreadEventIsToldOfItsProcess(t *testing.T) {
+	client, _ := sampledPair()
+	paths := tracetest.Files(t, client.Does("900ms unread number=1 cm=1 code=10 age_ns=200ms", "1s error_entry request=send status=10"))
+	wantInOrder(t, listWorst(t, usual, paths...), "client 10 RDMA_CM_EVENT_DISCONNECTED lies unread, for 200.0 ms")
 }
