@@ -17,6 +17,8 @@ const (
 	longestSearch = 500 * time.Millisecond
 	// longestCleanUp is how long a program may take to end after an error.
 	longestCleanUp = 5 * time.Second
+	// longestExit is how long the kernel is taken to need for destroying a dead process's QPs.
+	longestExit = 500 * time.Millisecond
 )
 
 // Sequel is what followed a failed verb. Scripts depend on these names.
@@ -101,8 +103,7 @@ func (j *Job) sequelOf(host *merge.Host, f *FailedVerb) *Stall {
 // waitedAfter reports whether either end of one of the process's connections was left waiting.
 func (j *Job) waitedAfter(host *merge.Host, f *FailedVerb) bool {
 	waits := func(end merge.End) bool {
-		since := OnClockOf(end.Host, host, f.Span).End
-		return j.sleeperLeftWaiting(end, since) != nil || j.pollerLeftWaiting(end, since) != nil
+		return j.leftWaiting(end, OnClockOf(end.Host, host, f.Span).End) != nil
 	}
 	return slices.ContainsFunc(f.qps, func(qp *model.QP) bool {
 		own := merge.End{Host: host, QP: qp}
@@ -121,10 +122,22 @@ func usedBefore(qp *model.QP, time int64) bool {
 		sends != nil && sends.Is.Used != 0)
 }
 
-// ForkedFrom gives the process that made the queues of a hang, if that is not the thread's own. Else it gives nil.
-func (w *Wait) ForkedFrom() *model.Process {
-	if !w.inVain() || w.PID == 0 || len(w.CQs) == 0 || slices.ContainsFunc(w.CQs, func(cq model.AwaitedCQ) bool { return cq.PID == w.PID }) {
+// ForkedFrom gives the process that made the queues of a hang, if another was using them. Else it gives nil.
+func (s *Stall) ForkedFrom() *model.Process {
+	if w := s.Wait; w != nil {
+		if !w.inVain() || w.PID == 0 || len(w.CQs) == 0 || slices.ContainsFunc(w.CQs, func(cq model.AwaitedCQ) bool { return cq.PID == w.PID }) {
+			return nil
+		}
+		return w.Host.Processes[w.CQs[0].PID]
+	}
+	if s.Stuck == nil || s.Failure != nil || s.Stuck.Sends.After != 0 {
 		return nil
 	}
-	return w.Host.Processes[w.CQs[0].PID]
+	// Only a child can post to a QP after its maker has exited, or keep it alive for long.
+	maker := s.Host.Processes[s.PID]
+	if maker == nil || maker.Exited == 0 || s.End < maker.Exited+int64(longestExit) ||
+		maker.Signal != 0 || maker.Status != 0 || s.Stuck.Sends.Start < maker.Exited {
+		return nil
+	}
+	return maker
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/rdmatrace/rdmatrace/internal/analyse/merge"
 	"github.com/rdmatrace/rdmatrace/internal/analyse/model"
+	"github.com/rdmatrace/rdmatrace/internal/schema/event"
 )
 
 // inVain reports whether the wait is unfinished, or was given up, and has had no event.
@@ -21,43 +22,23 @@ func (j *Job) sleeperLeftWaiting(end merge.End, since int64) *Wait {
 	return nil
 }
 
-// pollerLeftWaiting describes a thread that polled or spun for most of what was left of a QP's life after a time, or gives nil.
+// pollerLeftWaiting finds a busy wait of a QP's process that was mostly after a time, and that lasted as long as the QP or the recording.
 func (j *Job) pollerLeftWaiting(end merge.End, since int64) *Stall {
-	process := end.Host.Processes[end.QP.PID]
-	if process == nil {
-		return nil
-	}
-	rest := model.Span{Start: since, End: min(death(end.QP), cmp.Or(process.Exited, end.Host.End))}
-	waits := func(a *model.Activity) bool {
-		return a.Waits() && a.Drives != 0 && (a.Polled == nil || slices.Contains(a.Polled.QPs, end.QP))
-	}
-	for _, thread := range process.Threads {
-		if state := thread.Activities.Chief(rest, waits); state != nil && rest.Overlap(state.Span) >= max(end.Host.Threshold, rest.Duration()/2) {
-			s := j.threadStall(end.Host, process.PID, thread.TID, thread.Comm, model.Span{Start: max(since, state.Start), End: state.End})
-			s.QP, s.Ongoing, s.Stack = end.QP, state.After == 0, state.Is.Stack
-			if state.Is.Polled != nil {
-				s.Call = "ibv_poll_cq"
-			}
+	for _, s := range j.Polls() {
+		toTheEnd := s.Ongoing || death(end.QP)-int64(samplingLag(end.Host)) <= s.End
+		if s.Host == end.Host && s.PID == end.QP.PID && toTheEnd && since <= s.Middle() && s.Poll.Doing != event.Running {
 			return s
 		}
 	}
 	return nil
 }
 
-// leftWaiting gives the stall of a thread that waited for a QP in vain after a time, or nil. A poller's is made here.
+// leftWaiting gives the stall of a thread that waited for a QP in vain after a time, or nil.
 func (j *Job) leftWaiting(end merge.End, since int64) *Stall {
 	if w := j.sleeperLeftWaiting(end, since); w != nil {
 		return w.Stall
 	}
-	s := j.pollerLeftWaiting(end, since)
-	if s == nil {
-		return nil
-	}
-	key := threadKey{end.Host.Meta.Host.BootID, s.TID}
-	if j.pollersLeft[key] == nil {
-		j.pollersLeft[key], j.Stalls = s, append(j.Stalls, s)
-	}
-	return j.pollersLeft[key]
+	return j.pollerLeftWaiting(end, since)
 }
 
 func (j *Job) threadStall(host *merge.Host, pid, tid int64, comm string, span model.Span) *Stall {

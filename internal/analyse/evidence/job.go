@@ -24,8 +24,7 @@ type Job struct {
 	// byNumber holds every QP under its own number and its peer's, and datagrams those of type UD. Both are filled on first use.
 	byNumber  map[int64][]merge.End
 	datagrams []merge.End
-	// pollersLeft holds the stalls that leftWaiting has made.
-	pollersLeft map[threadKey]*Stall
+	polls     []*Stall
 	// lossy are the hosts that lost events.
 	lossy  []*merge.Host
 	ledger ledger
@@ -38,7 +37,7 @@ func Gather(job *merge.Job) *Job {
 	j := &Job{
 		Job: job, waitsAt: map[Place]*waitList{}, sets: map[setKey]*qpSet{}, undecoded: map[Place][]*model.QP{},
 		lossy: filter(job.Hosts, func(host *merge.Host) bool { return len(host.Losses) > 0 }), ledger: newLedger(),
-		awayAt: map[Place][]*Stall{}, stuck: map[*model.QP][]*Stuck{}, pollersLeft: map[threadKey]*Stall{},
+		awayAt: map[Place][]*Stall{}, stuck: map[*model.QP][]*Stuck{},
 	}
 	j.gatherStuck()
 	j.gatherWaits()
@@ -47,10 +46,10 @@ func Gather(job *merge.Job) *Job {
 	j.gatherNeglect()
 	j.gatherLockQueues()
 	j.gatherHandshakes()
+	j.polls = j.findPolls()
 	j.gatherFailedVerbs()
 	j.gatherUnread()
 	j.gatherWrongKeys()
-	j.gatherUnmapped()
 	return j
 }
 

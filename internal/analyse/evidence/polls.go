@@ -24,7 +24,9 @@ func samplingLag(host *merge.Host) time.Duration {
 }
 
 // Polls lists the waits of the threads that poll.
-func (j *Job) Polls() (stalls []*Stall) {
+func (j *Job) Polls() []*Stall { return j.polls }
+
+func (j *Job) findPolls() (stalls []*Stall) {
 	for _, p := range j.parties().all {
 		if len(p.links) == 0 && !p.hidden() {
 			continue

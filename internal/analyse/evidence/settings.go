@@ -1,8 +1,6 @@
 package evidence
 
 import (
-	"slices"
-
 	"github.com/rdmatrace/rdmatrace/internal/analyse/merge"
 	"github.com/rdmatrace/rdmatrace/internal/analyse/model"
 	"github.com/rdmatrace/rdmatrace/internal/schema/event"
@@ -48,26 +46,6 @@ func (j *Job) blameKey(key *WrongKey) {
 	for _, end := range []merge.End{key.Receiver, key.Sender} {
 		if s := j.leftWaiting(end, OnClockOf(end.Host, key.Sender.Host, model.Instant(key.Time)).End); s != nil {
 			s.WrongKey = key
-		}
-	}
-}
-
-// gatherUnmapped finds the threads that spun on memory, in a process that had put other memory in place of a registered buffer.
-func (j *Job) gatherUnmapped() {
-	for _, host := range j.Hosts {
-		for _, process := range processesWith(host, func(p *model.Process) bool { return len(p.Unmapped) > 0 }) {
-			i := slices.IndexFunc(process.Unmapped, func(region model.Unmapped) bool { return region.Replaced != 0 })
-			if i < 0 {
-				continue
-			}
-			region := &process.Unmapped[i]
-			for _, qp := range qpsAt(host, process.PID, region.Time) {
-				// A thread that polls a CQ does not wait for a write.
-				if s := j.pollerLeftWaiting(merge.End{Host: host, QP: qp}, region.Time); s != nil && s.Call == "" {
-					s.Unmapped, j.Stalls = region, append(j.Stalls, s)
-					break
-				}
-			}
 		}
 	}
 }

@@ -36,9 +36,8 @@ type Stall struct {
 	Neglect *Neglect
 	Full    *Full
 	Held    *Held
-	// FailedVerb and Unmapped are each a thread's whole stall. Unread and WrongKey may be, or else explain its Wait.
+	// FailedVerb is a thread's whole stall. Unread may be, or else explains its Wait or Poll, as WrongKey does.
 	FailedVerb *FailedVerb
-	Unmapped   *model.Unmapped
 	Unread     *model.Unread
 	WrongKey   *WrongKey
 	// Driver is what the thread that drives a neglected or full queue was at, or nil.

@@ -24,12 +24,12 @@ var undetermined = Rule{
 			claim.add(witnessOf(s.Failure))
 		case s.Stranded != "":
 			claim.add(NoRoot{s.Stranded})
+		case spinsBesideUnmapped(s):
+			claim.add(StaleRegistration{s.UnmappedBy().Bytes, true})
 		case s.Poll != nil:
 			claim.describeUnseenPoll(s)
 		case s.Phase != nil:
 			claim.add(unexplainedHandshake(s)...)
-		case s.Unmapped != nil:
-			claim.add(StaleRegistration{s.Unmapped.Bytes, true})
 		case s.Wait != nil && s.Wait.Verb == event.VerbGetAsyncEvent:
 			claim.QP = s.Wait.Drained()
 			claim.add(awaitsDrain(s.Wait))

@@ -4,6 +4,7 @@ import (
 	"github.com/rdmatrace/rdmatrace/internal/analyse/evidence"
 	"github.com/rdmatrace/rdmatrace/internal/analyse/fact"
 	"github.com/rdmatrace/rdmatrace/internal/base/units"
+	"github.com/rdmatrace/rdmatrace/internal/schema/event"
 )
 
 // StaleRegistration is a registered buffer whose address holds other memory now. That alone is no fault: a registration
@@ -14,8 +15,13 @@ type StaleRegistration struct {
 	Spins bool `json:"spins"`
 }
 
+// spinsBesideUnmapped takes only a wait that never ended: a write that showed went to the right pages.
+func spinsBesideUnmapped(s *evidence.Stall) bool {
+	return s.Poll != nil && s.Poll.Doing == event.Spinning && s.Ongoing && s.UnmappedBy() != nil
+}
+
 func remarkOnUnmapped(s *evidence.Stall) Facts {
-	if region := s.UnmappedBy(); region != nil && s.Unmapped == nil {
+	if region := s.UnmappedBy(); region != nil && !spinsBesideUnmapped(s) {
 		return Facts{StaleRegistration{Bytes: region.Bytes}}
 	}
 	return nil

@@ -25,7 +25,7 @@ var verbFailed = Rule{
 
 func judgeFailedVerb(s *evidence.Stall) []Claim {
 	claim := Claim{Decisive: true, Culprit: s.Host}
-	switch f, w := s.FailedVerb, completionWait(s); {
+	switch f, parent := s.FailedVerb, s.ForkedFrom(); {
 	case f != nil:
 		sequel := AfterFailure{f.Sequel, f.Process.Status, f.Process.Signal, f}
 		if f.Sequel != evidence.Ended {
@@ -37,8 +37,7 @@ func judgeFailedVerb(s *evidence.Stall) []Claim {
 		if claim.add(verbRefused(s.Host, f.FailedVerb), sequel); !claim.Direct {
 			claim.add(failedOnPurpose)
 		}
-	case w != nil && w.ForkedFrom() != nil:
-		parent := w.ForkedFrom()
+	case parent != nil && s.Failure == nil:
 		claim.Explains = []Cause{MissedWakeup, UnreadEvent}
 		claim.add(UsedAfterFork{Party{s.Host.Name, parent.PID, parent.Comm}, parent.Exited})
 	default:
@@ -217,7 +216,7 @@ func (f AfterFailure) Tell(t *fact.Text) {
 	}
 }
 
-// UsedAfterFork is a wait on queues that another process made.
+// UsedAfterFork is a use of queues that another process made.
 type UsedAfterFork struct {
 	Maker Party `json:"maker"`
 
@@ -225,9 +224,13 @@ type UsedAfterFork struct {
 }
 
 func (f UsedAfterFork) Tell(t *fact.Text) {
-	t.Say("%s waited in %s on queues that %s had made: the device is being used after a fork.", t.Waiter(), t.Stall.Call, f.Maker.name(t))
+	if t.Stall.Wait == nil {
+		t.Say("Work was posted to a QP of %s after that had exited, and was never sent: the device is being used after a fork.", f.Maker.name(t))
+	} else {
+		t.Say("%s waited in %s on queues that %s had made: the device is being used after a fork.", t.Waiter(), t.Stall.Call, f.Maker.name(t))
+	}
 	t.Show("A child cannot post to them. The kernel refuses its writes to the device (EACCES), and an adapter goes on reading the parent's pages.")
-	t.LeaveOpen("that the two processes share those queues' memory on purpose, and this wait was idle")
+	t.LeaveOpen("that the two processes share those queues' memory on purpose, and the wait has another reason")
 	if f.exited != 0 {
 		t.At(t.Stall.Host, f.exited, f.Maker.Comm, "exits")
 	}
