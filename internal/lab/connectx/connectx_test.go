@@ -303,3 +303,22 @@ func TestCountersCanBeSet(t *testing.T) {
 		}
 	})
 }
+
+func TestAPacedMessageIsAcknowledgedPacketByPacket(t *testing.T) {
+	onFabric(t, connectx.RoCE, func(t *testing.T, a, b *driver) {
+		near, far := connect(a, b, nil)
+		acknowledged := func() uint64 {
+			return a.layouts.View("query_qp_out", a.must(a.input("QUERY_QP", ifc.Values{"qpn": near.qp}))).Get("qpc.last_acked_psn")
+		}
+		far.postReceive(4096)
+		a.obey("pace ms=100")
+		near.post(0x0a, nil, make([]byte, 4096))
+		start := acknowledged()
+		time.Sleep(250 * time.Millisecond)
+		if crossed := (acknowledged() - start) % (1 << 24); crossed != 2 {
+			t.Errorf("%d packets have crossed, want 2", crossed)
+		}
+		near.wantAt(150*time.Millisecond, sent(0))
+		far.want(received(0))
+	})
+}

@@ -58,7 +58,7 @@ type completion struct {
 
 // encode gives the entry without its owner bit.
 func (c completion) encode(ticks uint64) (entry [cqeSize]byte) {
-	const formatInline = 1 << 2
+	const solicitedEvent, formatInline = 1 << 1, 1 << 2
 	be.PutUint16(entry[20:], c.checksum)
 	be.PutUint16(entry[22:], uint16(c.sourceLID))
 	be.PutUint32(entry[24:], c.sourceQP)
@@ -68,6 +68,9 @@ func (c completion) encode(ticks uint64) (entry [cqeSize]byte) {
 	be.PutUint32(entry[56:], uint32(c.opcode)<<24|c.queue)
 	be.PutUint16(entry[60:], c.wqe)
 	entry[63] = c.kind << 4
+	if c.solicited {
+		entry[63] |= solicitedEvent
+	}
 	if c.inline != nil {
 		copy(entry[:inlineCapacity], c.inline)
 		entry[63] |= formatInline

@@ -8,6 +8,9 @@ type faults struct {
 	message, packet, ack trigger
 	completion           trigger
 	delay                time.Duration
+	// slow has a long message cross at one packet each packetTime.
+	slow       trigger
+	packetTime time.Duration
 }
 
 // A trigger lets some occasions pass, and then strikes a number of them.

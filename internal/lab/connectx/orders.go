@@ -53,6 +53,11 @@ func (a *Adapter) obey(verb string, arguments []string) (string, error) {
 			return "", errors.New("delay needs ms=N")
 		}
 		return "", a.faults.completion.set(settings)
+	case "pace":
+		if a.faults.packetTime = time.Duration(settings.take("ms", 0)) * time.Millisecond; a.faults.packetTime == 0 {
+			return "", errors.New("pace needs ms=N")
+		}
+		return "", a.faults.slow.set(settings)
 	case "set", "add":
 		return "", a.changeCounters(settings, verb == "add")
 	}

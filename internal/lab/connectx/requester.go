@@ -1,6 +1,11 @@
 package connectx
 
-import "slices"
+import (
+	"slices"
+	"time"
+
+	"github.com/rdmatrace/rdmatrace/internal/lab/connectx/ifc"
+)
 
 // requester is the sending half of a QP.
 type requester struct {
@@ -12,6 +17,8 @@ type requester struct {
 	// timer awaits an acknowledgement or, if notReady, the end of an RNR wait.
 	timer    timer
 	notReady bool
+	// crossing says that the timer awaits the next packet of a paced message.
+	crossing bool
 	// resends counts the timeouts since the last progress.
 	resends int
 }
@@ -43,7 +50,7 @@ func (q *queuePair) transmit() {
 	if q.state() == stateError {
 		q.flushSends()
 	}
-	for s := &q.requester; q.state() == stateRTS && !s.notReady; {
+	for s := &q.requester; q.state() == stateRTS && !s.notReady && !s.crossing; {
 		if s.sent == len(s.unfinished) && !q.fetch() || !q.start(s.unfinished[s.sent]) {
 			break
 		}
@@ -97,6 +104,10 @@ func (q *queuePair) sendConnected(r *request, local pieces) {
 		r.size = local.size()
 		r.psn, r.packets = s.nextPSN, uint32(max(1, roundUp(r.size, q.mtu())/q.mtu()))
 		s.nextPSN = (r.psn + r.packets) & mask24
+		if s.sent == 0 && r.packets > 1 && q.peer() != nil && q.adapter.faults.slow.strikes(q) {
+			q.pace(r, 0, q.adapter.faults.packetTime)
+			return
+		}
 	}
 	s.sent++
 	q.context.Set("next_send_psn", uint64(r.psn+r.packets))
@@ -106,6 +117,18 @@ func (q *queuePair) sendConnected(r *request, local pieces) {
 	} else if a.kind != silence {
 		q.takeAnswer(a, r, local)
 	}
+}
+
+// pace shows a message's packets as sent and acknowledged one by one. Its data crosses with the last.
+func (q *queuePair) pace(r *request, crossed uint32, packetTime time.Duration) {
+	s := &q.requester
+	if s.crossing = crossed < r.packets; !s.crossing {
+		q.context.Set("last_acked_psn", uint64(r.psn-1)) // The responder has yet to accept it.
+		q.transmit()
+		return
+	}
+	q.context.SetAll(ifc.Values{"next_send_psn": uint64(r.psn + crossed + 1), "last_acked_psn": uint64(r.psn + crossed - 1)})
+	s.timer.start(q.adapter, packetTime, func() { q.pace(r, crossed+1, packetTime) })
 }
 
 // exchange carries a request over the fabric, and brings back its answer.

@@ -38,6 +38,9 @@ type mlx5CQ struct {
 	countedTo int64
 }
 
+// noAnchor is like no entry, so that the next reading finds a gap.
+var noAnchor = Control{0: 0xff, 19: 0xff}
+
 type cqMark struct {
 	consumer int64
 	empty    bool
@@ -62,7 +65,7 @@ func (cq *completionQueue) decodeMLX5(place CQ) {
 	c.consumerWord, c.armWord = cq.watchRecord(place.Place, 0), cq.watchRecord(place.Place, wordSize)
 	c.next = cq.watchWord(c.view, c.tailOf(0))
 	if resized {
-		c.anchor = Control{19: 0xff} // No entry is this, so the next reading finds a gap.
+		c.anchor = noAnchor
 	}
 }
 
@@ -170,14 +173,14 @@ func (c *mlx5CQ) advance(end int64, lapped bool, calm int64) {
 			break
 		}
 	}
-	// If the ring has gone round twice meanwhile, the owner bits have proved nothing.
-	if c.entry(end-1) != anchor {
-		entries, unused = nil, false
+	// If the ring has gone round meanwhile, the owner bits have proved nothing.
+	overtaken := !lapped && c.entry(c.to-1) != c.anchor
+	if overtaken || c.entry(end-1) != anchor || !anchor.unused() && !c.holds(end-1, &anchor) {
+		entries, unused, anchor = nil, false, noAnchor
 	}
 	reached := end - int64(len(entries))
 	whole := first && reached == 0 && (unused || !c.place.Existing && !c.place.IgnoresOverruns)
-	// A ring that has been lapped exactly has lost nothing, but the consumer's index is needed to know that.
-	joined := reached == c.to && !first && !lapped
+	joined := reached == c.to && !lapped
 	c.to, c.anchor = end, anchor
 	c.anchored++
 	switch {

@@ -59,7 +59,7 @@ type mlx5Receive struct {
 }
 
 func (r *mlx5Receive) refresh() bool {
-	first, wasEmpty := r.readAt == 0, r.waiting == 0 && r.readAt != 0
+	first, wasEmpty, hadReceives := r.readAt == 0, r.waiting == 0 && r.readAt != 0, r.waiting > 0
 	if wasEmpty && r.lastSeen() >= r.cq.gapAt {
 		r.vouch()
 	}
@@ -86,7 +86,7 @@ func (r *mlx5Receive) refresh() bool {
 	if r.waiting > int64(r.qp.Receive.Entries) {
 		r.waiting = event.Unknown
 	}
-	return !moved && !consumed
+	return !moved && !consumed && (!hadReceives || r.waiting != event.Unknown)
 }
 
 func (r *mlx5Receive) describe() (depths, bool) {

@@ -35,8 +35,8 @@ func newMLX5Send(q *queue, qp *queuePair, t *trail) *mlx5Send {
 }
 
 func (s *mlx5Send) refresh() bool {
-	before, first, wasDone := s.posted, s.readAt == 0, s.done()
-	if wasDone && !first && s.lastSeen() >= s.cq.gapAt {
+	before, first, wasDone, wasPending := s.posted, s.readAt == 0, s.done(), s.signalled
+	if !s.afterEntry && s.base == s.posted && !first && s.lastSeen() >= s.cq.gapAt {
 		s.vouch()
 	}
 	grew := s.readRecord()
@@ -55,7 +55,9 @@ func (s *mlx5Send) refresh() bool {
 	s.walk()
 	// Unsignalled requests finish without a sign, so more of them is motion, unless something is known to hold them up.
 	heldUp := s.signalled && s.signalledAt-s.base < before-s.base && before-s.base <= s.posted-s.base
-	same := !grew || heldUp || s.firmware.holdsUp()
+	// Pending work whose entry could have been missed may have finished at any time since the last reading.
+	lost := wasPending && !s.signalled
+	same := !grew && !lost || heldUp || s.firmware.holdsUp()
 	s.consultFirmware(same)
 	return same
 }

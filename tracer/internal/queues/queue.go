@@ -88,6 +88,8 @@ type queue struct {
 
 	// An awake queue is read in every round. The others only have their words watched.
 	awake bool
+	// rested says that its words have stood for it since the last reading.
+	rested bool
 	round int
 	// goneAt is when it ended, or was replaced.
 	goneAt int64
@@ -108,7 +110,7 @@ func (q *queue) disturb(after int64) {
 
 // lastSeen is when the queue was last known to be as at its last reading.
 func (q *queue) lastSeen() int64 {
-	if q.readAt == 0 || len(q.words) == 0 {
+	if !q.rested || len(q.words) == 0 {
 		return q.readAt
 	}
 	calm := cmp.Or(q.disturbed, math.MaxInt64)
@@ -135,7 +137,7 @@ func (q *queue) look() {
 	}
 	found, restful := q.decoder.describe()
 	if q.told != event.Moving && q.toldSince == q.since && found == q.toldDepths && !q.blocked() {
-		q.awake = !restful
+		q.awake, q.rested = !restful, restful
 		return
 	}
 	for range confirmations {
@@ -167,7 +169,7 @@ func (q *queue) read(fresh bool) (same bool) {
 			q.warmUp(at)
 		}
 	}
-	q.readAt, q.disturbed = at, 0
+	q.readAt, q.disturbed, q.rested = at, 0, false
 	if (!same || q.told == event.Transferring) && !q.blocked() {
 		q.process.moved(q)
 	}

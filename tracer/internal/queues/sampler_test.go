@@ -1,0 +1,132 @@
+package queues
+
+import (
+	"testing"
+	"time"
+
+	"github.com/rdmatrace/rdmatrace/internal/schema/event"
+)
+
+func TestKeepAlivesDoNotEndAQuiet(t *testing.T) {
+	r := newRig(t)
+	connected, datagrams := r.newCQ(16).newQP(), r.newCQ(16).unknownQP(64)
+	datagrams.Type = event.QPTypeUD
+	r.AddQP(datagrams.QP)
+	r.run(3, connected.busy, datagrams.busy)
+	want(t, len(r.quiet), 0)
+
+	stopped := r.Now()
+	r.run(10, datagrams.busy)
+	for _, since := range r.quiet {
+		want(t, since, r.quiet[0])
+	}
+	want(t, r.quiet[0] > stopped-period && r.quiet[0] < stopped+period+int64(soon), true)
+	want(t, len(r.polled), 2)
+
+	r.run(2, connected.busy)
+	want(t, last(r.quiet), 0)
+}
+
+func TestANeglectedCQMakesABusyProcessQuiet(t *testing.T) {
+	r := newRig(t)
+	neglected, busy := r.newCQ(16).newQP(), r.newCQ(16).newQP()
+	neglected.offer()
+	r.run(2, busy.busy)
+	neglected.receive()
+	r.run(4, busy.busy)
+	want(t, last(r.quiet) != 0, true)
+	neglected.cq.drain()
+	r.run(2, busy.busy)
+	want(t, last(r.quiet), 0)
+}
+
+func TestASleepersShortStallGetsAState(t *testing.T) {
+	r := newRig(t)
+	qp := r.newCQ(16).newQP()
+	r.run(3, qp.busy)
+	r.nextRound()
+	qp.post(true, 8)
+	r.Stalled(testPID)
+	r.runFor(10 * time.Millisecond)
+	want(t, last(r.sends(qp.QPN)).is.Work, event.WorkPending)
+	qp.complete()
+	r.Relieved()
+	r.Poll()
+	want(t, last(r.sends(qp.QPN)).is.Motion, event.Moving)
+	want(t, r.now < r.due, true)
+}
+
+func TestStallsCannotBuyEndlessReadings(t *testing.T) {
+	r := newRig(t)
+	r.newCQ(16).newQP()
+	r.run(1)
+	r.reads = 0
+	r.run(100, func() { r.Stalled(testPID) })
+	want(t, r.reads < 100+11*40+10, true)
+}
+
+func TestIdleQueuesTakeTurns(t *testing.T) {
+	r := newRig(t)
+	var qps []*fakeQP
+	for range 3000 {
+		qp := r.newCQ(2).unknownQP(1)
+		qp.offer()
+		r.AddQP(qp.QP)
+		qps = append(qps, qp)
+	}
+	r.run(30)
+	want(t, len(r.events), 3*len(qps))
+	r.reads = 0
+	r.run(10)
+	want(t, r.reads <= 2*11, true)
+
+	written, qp := r.Now(), last(qps)
+	qp.receive()
+	r.run(len(qps)/coldQueues + 3)
+	found := last(r.entries(qp.cq.number()))
+	want(t, found.is.Unpolled, 1)
+	want(t, found.before < written && written < found.since, true)
+}
+
+func TestTheLastReadingMissesNoError(t *testing.T) {
+	r := newRig(t)
+	qp := r.newCQ(16).newQP()
+	qp.offer()
+	r.run(2)
+	qp.flushReceive()
+	r.ReadAll()
+	r.Release()
+	want(t, r.errors()[0].is.Status, event.StatusFlushed)
+	want(t, r.errors()[0].is.Request, event.RequestReceive)
+}
+
+func TestDataBesideARecordIsNotRead(t *testing.T) {
+	r := newRig(t)
+	cq, page := r.newCQ(16), r.allocate(pageSize)
+	r.plant(page, pageSize)
+	for _, offset := range []uint64{0, 24, 1024} {
+		qp := cq.unknownQP(64)
+		qp.Record = page + offset
+		qp.clear()
+		r.AddQP(qp.QP)
+	}
+	r.run(5)
+	want(t, len(r.events), 7)
+}
+
+func TestNothingIsKeptOfQueuesThatHaveEnded(t *testing.T) {
+	r := newRig(t)
+	cq := r.newCQ(16)
+	for range 2000 {
+		qp := cq.unknownQP(1)
+		r.AddQP(qp.QP)
+		qp.exchange(1)
+		r.runFor(time.Millisecond)
+		qp.remove()
+	}
+	r.run(2)
+	want(t, len(r.cqs[cq.number()].mlx5.trails) < 300, true)
+	r.Remove(Gone{Time: r.Now(), CQ: cq.number()})
+	r.runFor(2 * time.Duration(warmTime))
+	want(t, len(r.processes)+len(r.qps)+len(r.warm)+len(r.pages.watches)+len(r.others.watches), 0)
+}
