@@ -187,7 +187,10 @@ func testRunContend(t *testing.T, g *guest) {
 	for _, flags := range []string{"--op write -o t.rdt", "--op send --no-trace"} {
 		// Each thread posts more than a send queue holds, and all of them more than a sink's queue does.
 		output := g.run(`rdmatrace run contend --threads 1,3 --iters 400 ` + flags)
-		wantContains(t, output, "3 threads outnumber the 2 CPUs")
+		wantContains(t, output, "3 threads outnumber the 2 CPUs", "With 3 threads on a shared QP", "times the rate")
+		if strings.Contains(output, "slow to accept") {
+			t.Errorf("the experiment blames its own set-up:\n%s", output)
+		}
 		for _, design := range []string{"shared-qp", "qp-per-thread", "one-poster"} {
 			wantRow(t, output, "1 "+design, 400)
 			wantRow(t, output, "3 "+design, 1200)

@@ -19,6 +19,8 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
+	"github.com/rdmatrace/rdmatrace/internal/analyse/diagnose"
+	"github.com/rdmatrace/rdmatrace/internal/base/units"
 	"github.com/rdmatrace/rdmatrace/internal/present/text"
 	"github.com/rdmatrace/rdmatrace/internal/record/session"
 	"github.com/rdmatrace/rdmatrace/trace"
@@ -50,6 +52,8 @@ type experiment struct {
 	check func(workload.Options) error
 	// run writes its table to out, even if it fails part of the way.
 	run func(ctx context.Context, options workload.Options, out io.Writer) error
+	// ofSetUp is true if making connections is what it measures.
+	ofSetUp bool
 }
 
 // runFlags are the flags that every experiment has.
@@ -191,10 +195,23 @@ func (f *runFlags) measureTraced(ctx context.Context, cmd *cobra.Command, e expe
 		if measured {
 			_, _ = fmt.Fprintln(cmd.OutOrStdout())
 		}
-		err = cmp.Or(err, printReport(cmd, report))
+		err = cmp.Or(err, printDiagnosis(cmd, report, e.ofSetUp || runErr != nil))
 		cmd.PrintErrf("\nThe trace is in %s.\n", text.Safe(s.Path()))
 	}
 	return cmp.Or(runErr, err)
+}
+
+// printDiagnosis keeps an experiment from blaming its own set-up for what it measured.
+func printDiagnosis(cmd *cobra.Command, report *diagnose.Report, withSetUp bool) error {
+	if withSetUp {
+		return printReport(cmd, report)
+	}
+	trimmed := report.WithoutSetUp()
+	err := printReport(cmd, trimmed)
+	if left := len(report.Findings) - len(trimmed.Findings); left > 0 {
+		cmd.PrintErrf("\nLeft out: %s in the experiment's own set-up, which 'rdmatrace report' shows.\n", units.Count(left, "stall"))
+	}
+	return err
 }
 
 // measure runs an experiment until it ends or ctx does, and prints its table if it has one.

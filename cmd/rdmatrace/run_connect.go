@@ -28,7 +28,7 @@ func newConnectCommand() *cobra.Command {
 			"  sudo rdmatrace run connect --clients 4 --accept-delay 500ms",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return common.execute(cmd, experiment{b.Check, func(ctx context.Context, o workload.Options, out io.Writer) error {
+			return common.execute(cmd, experiment{ofSetUp: true, check: b.Check, run: func(ctx context.Context, o workload.Options, out io.Writer) error {
 				if o.Listen.IsValid() {
 					noteIgnored(cmd, "client", "clients")
 				} else if o.Connect.IsValid() {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -29,7 +30,7 @@ func newContendCommand() *cobra.Command {
 			if err := positiveIfSet(cmd, c.Rounds, c.Duration); err != nil {
 				return err
 			}
-			return common.execute(cmd, experiment{c.Check, func(ctx context.Context, o workload.Options, out io.Writer) error {
+			return common.execute(cmd, experiment{check: c.Check, run: func(ctx context.Context, o workload.Options, out io.Writer) error {
 				if o.Listen.IsValid() {
 					noteIgnored(cmd, "client", "threads", "op", "size", "iters", "duration")
 				}
@@ -58,4 +59,30 @@ func writeContentionTable(out io.Writer, results []workload.ContentionResult) {
 		writeRow(out, fmt.Sprint(r.Threads), string(r.Design), fmt.Sprint(r.Rounds), perSecond(r.Rounds, r.Elapsed),
 			units.Duration(r.P50), units.Duration(r.P99), units.Duration(r.P999), units.Duration(r.Max))
 	}
+	if conclusion := concludeContention(results); conclusion != "" {
+		writeRow(out)
+		writeRow(out, conclusion)
+	}
+}
+
+// concludeContention sets the shared QP against the other designs, at the most threads that ran in more than one.
+func concludeContention(results []workload.ContentionResult) (conclusion string) {
+	most := 0
+	for _, shared := range results {
+		if shared.Design != workload.SharedQP || shared.Threads <= most || shared.Rounds == 0 {
+			continue
+		}
+		var others []string
+		for _, other := range results {
+			if other.Threads == shared.Threads && other.Design != shared.Design && other.Rounds > 0 {
+				rate := float64(other.Rounds) / float64(shared.Rounds) * shared.Elapsed.Seconds() / max(other.Elapsed, 1).Seconds()
+				others = append(others, fmt.Sprintf("  %s: %s, at %.2f times the rate.", other.Design, units.Duration(other.P99), rate))
+			}
+		}
+		if len(others) > 0 {
+			most, conclusion = shared.Threads, fmt.Sprintf("With %s on a shared QP, 99%% of posts took at most %s.\n%s",
+				units.Count(shared.Threads, "thread"), units.Duration(shared.P99), strings.Join(others, "\n"))
+		}
+	}
+	return conclusion
 }

@@ -39,7 +39,7 @@ func newPingPongCommand() *cobra.Command {
 				return err
 			}
 			p.BusyPoll = wait == "poll"
-			return common.execute(cmd, experiment{p.Check, func(ctx context.Context, o workload.Options, out io.Writer) error {
+			return common.execute(cmd, experiment{check: p.Check, run: func(ctx context.Context, o workload.Options, out io.Writer) error {
 				if o.Listen.IsValid() {
 					noteIgnored(cmd, "client", "client-order", "op", "threads", "size", "iters", "duration", "max-stalls")
 				}

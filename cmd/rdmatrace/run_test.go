@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+
+	"github.com/rdmatrace/rdmatrace/workload"
 )
 
 func TestRunRefusesWrongUsage(t *testing.T) {
@@ -40,5 +42,20 @@ func TestEachResendGetsItsOwnRow(t *testing.T) {
 	want := [][]time.Duration{{1 * ms, 3 * ms}, {40 * ms}, {6150 * ms, 6190 * ms}, {12300 * ms}}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)
+	}
+}
+
+func TestContendConcludesOnTheMostThreads(t *testing.T) {
+	result := func(design workload.Design, threads int, rounds int64, p99 time.Duration) (r workload.ContentionResult) {
+		r.Design, r.Threads, r.Rounds, r.P99, r.Elapsed = design, threads, rounds, p99, time.Second
+		return r
+	}
+	// The run was interrupted before anything could be compared at 10 threads.
+	got := concludeContention([]workload.ContentionResult{
+		result(workload.SharedQP, 5, 100, 8*time.Millisecond), result(workload.QPPerThread, 5, 300, 2*time.Millisecond),
+		result(workload.SharedQP, 1, 1, 1), result(workload.QPPerThread, 1, 1, 1), result(workload.SharedQP, 10, 1, 1),
+	})
+	if want := "With 5 threads on a shared QP, 99% of posts took at most 8.0 ms.\n  qp-per-thread: 2.0 ms, at 3.00 times the rate."; got != want {
+		t.Errorf("got %q", got)
 	}
 }

@@ -14,6 +14,7 @@ func Diagnose(job *merge.Job) *Report {
 	findings = append(findings, judge(gathered.Unslept())...)
 	findings = append(findings, judge(gathered.Unexplained())...)
 	findings, edges := untangle(gathered, append(findings, judge(gathered.Polls())...))
+	linkOutages(gathered, findings)
 	link(gathered, findings, edges)
 	namesHosts := job.SeveralMachines()
 	for _, f := range findings {

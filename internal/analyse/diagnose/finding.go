@@ -82,6 +82,14 @@ func (f *Finding) Title() string {
 	return f.Cause.Title()
 }
 
+// Unfinished says why a stall that is Ongoing has no end, in words that follow its length.
+func (f *Finding) Unfinished() string {
+	if death := deathDuring(f.stall); death != "" {
+		return "until its process " + death
+	}
+	return "and not over"
+}
+
 // End is when the finding ended, or was last seen, on the job's clock.
 func (f *Finding) End() int64 { return f.Start + int64(f.Duration) }
 

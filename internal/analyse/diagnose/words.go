@@ -2,6 +2,7 @@ package diagnose
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"time"
 
@@ -75,11 +76,29 @@ func (AsleepAlready) Tell(t *fact.Text) {
 }
 
 func tellPoll(t *fact.Text, s *evidence.Stall) {
-	if t.At(s.Host, s.Start, t.Thread(), "waits in %s", s.Call); s.Ongoing {
+	if t.At(s.Host, s.Start, t.Thread(), "waits in %s", s.Call); s.Ongoing && deathDuring(s) != "" {
+		t.At(s.Host, s.End, t.Thread(), "stops waiting: its process %s", deathDuring(s))
+	} else if s.Ongoing {
 		t.At(s.Host, s.End, t.Thread(), "is still waiting")
 	} else {
 		t.At(s.Host, s.End, t.Thread(), "goes on")
 	}
+}
+
+// deathDuring says how a process ended, if that is what cut its stall off.
+func deathDuring(s *evidence.Stall) string {
+	// The threads of a process do not all end at once.
+	const exitTime = time.Second
+	if s == nil {
+		return ""
+	}
+	switch process := s.Host.Processes[s.PID]; {
+	case process == nil || process.Exited == 0 || !model.Instant(s.End).Widen(exitTime).Contains(process.Exited):
+		return ""
+	case process.Signal != 0:
+		return fmt.Sprintf("was killed by signal %d", process.Signal)
+	}
+	return "exited"
 }
 
 // tellWait adds the moments that every wait has.
@@ -109,6 +128,8 @@ func tellWait(t *fact.Text, w *evidence.Wait) {
 		at(w.Ran, t.Thread(), "gets a CPU")
 	}
 	switch {
+	case w.Ongoing && deathDuring(w.Stall) != "":
+		at(w.End, t.Thread(), "stops waiting: its process %s", deathDuring(w.Stall))
 	case w.Ongoing:
 		at(w.End, t.Thread(), "is still waiting")
 	case w.Abandoned():

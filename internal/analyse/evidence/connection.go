@@ -23,14 +23,29 @@ type Stretch struct {
 	model.Span
 	// Last has no Step if the recording ended first.
 	First, Last model.ConnectionStep
+	// overtaken is true if its end came unseen, some time before Last. It may have taken no time at all.
+	overtaken bool
 }
 
-// From follows the connection from a step to one of ends, or to a failure.
+// progress orders the steps that a client or a server takes only once it has taken the earlier ones of its own.
+var progress = []event.CMStep{
+	event.CMResolveAddress, event.CMAddressResolved, event.CMResolveRoute, event.CMRouteResolved, event.CMConnect,
+	event.CMAccept, event.CMReplySent, event.CMReplyArrived, event.CMReadySent, event.CMEstablished,
+}
+
+// From follows the connection from a step to one of ends, or to a failure. A later step ends it too.
 func (s *Side) From(first model.ConnectionStep, ends ...event.CMStep) Stretch {
+	later := progress[slices.Index(progress, ends[0])+1:]
+	if !slices.Contains(progress, ends[0]) {
+		later = nil
+	}
 	ends = append(ends, event.CMRejected, event.CMTimedOut, event.CMFailed, event.CMClosed)
 	for _, step := range s.Steps[slices.Index(s.Steps, first)+1:] {
 		if slices.Contains(ends, step.Step) {
-			return Stretch{model.Span{Start: first.Time, End: step.Time}, first, step}
+			return Stretch{Span: model.Span{Start: first.Time, End: step.Time}, First: first, Last: step}
+		}
+		if slices.Contains(later, step.Step) {
+			return Stretch{Span: model.Span{Start: first.Time, End: step.Time}, First: first, Last: step, overtaken: true}
 		}
 	}
 	return Stretch{Span: model.Span{Start: first.Time, End: max(first.Time, s.Host.End)}, First: first}

@@ -90,7 +90,7 @@ func (j *Job) gatherHandshakes() {
 
 // reportable gives nil for a phase that was quick, or that may only look unanswered because its end went unrecorded.
 func reportable(p *Phase) *Phase {
-	if p.failed() || p.Duration() >= p.Own.Host.Threshold && (!p.Unanswered() || p.Own.Sight(p.Span).Whole()) {
+	if p.failed() || !p.overtaken && p.Duration() >= p.Own.Host.Threshold && (!p.Unanswered() || p.Own.Sight(p.Span).Whole()) {
 		return p
 	}
 	return nil
@@ -135,7 +135,7 @@ func admitting(server, client *Side) *Phase {
 		if keptOut.Duration() >= server.Host.Threshold || keptOut.Unanswered() {
 			return &Phase{Kind: KeptOut, Stretch: keptOut, Own: server, Other: client}
 		}
-	case admitted && acceptance.Duration() >= server.Host.Threshold && server.Sight(acceptance.Span).Whole():
+	case admitted && !acceptance.overtaken && acceptance.Duration() >= server.Host.Threshold && server.Sight(acceptance.Span).Whole():
 		return &Phase{Kind: Queued, Stretch: acceptance, Own: server, Other: client}
 	}
 	return nil

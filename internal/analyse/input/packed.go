@@ -93,6 +93,8 @@ func listZip(name string, file io.ReaderAt, size int64) (traces []Trace, err err
 	if err != nil && !errors.Is(err, zip.ErrInsecurePath) {
 		return nil, errBrokenBundle
 	}
+	// The first trace gives a job its clock, so the order is that of the unpacked folder.
+	slices.SortStableFunc(archive.File, func(a, b *zip.File) int { return strings.Compare(a.Name, b.Name) })
 	var total uint64
 	for i, entry := range archive.File {
 		if i == maxBundleFiles || entry.UncompressedSize64 > maxBundleBytes-total {

@@ -25,12 +25,17 @@ type Failure struct {
 	Removal *Span
 	// Episode is the retrying that led to it, or nil.
 	Episode *Episode
+	// Restored is when a port that went down came back, or 0.
+	Restored int64
 	// Flushed counts the work requests that failed as a consequence.
 	Flushed int64
 }
 
 // HasReason reports whether a completion or an event said what went wrong.
 func (f *Failure) HasReason() bool { return f.Completion != nil || f.Async != nil || f.Removal != nil }
+
+// OfPort reports whether a port went down.
+func (f *Failure) OfPort() bool { return f.Async != nil && f.Async.Code == event.AsyncPortError }
 
 // OfDevice reports whether the whole device failed or went away, and every QP with it.
 func (f *Failure) OfDevice() bool {
@@ -99,6 +104,14 @@ func (s *Summarizer) addObservedError(time int64, qp *QP) {
 }
 
 func (s *Summarizer) addAsync(time int64, e *event.Async) {
+	if e.Code == event.AsyncPortError || e.Code == event.AsyncPortActive {
+		if down := s.outageOf(e.Device, e.Port); down != nil {
+			if e.Code == event.AsyncPortActive {
+				down.Restored = time
+			}
+			return
+		}
+	}
 	if !e.Code.Fatal() {
 		return
 	}

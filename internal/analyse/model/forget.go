@@ -15,7 +15,7 @@ func (s *Summarizer) Forget(time int64) {
 		t := s.threads[w.TID]
 		return w.End < time && (t == nil || t.open != w)
 	})
-	summary.Failures = slices.DeleteFunc(summary.Failures, func(f *Failure) bool { return f.Time < time })
+	summary.Failures = slices.DeleteFunc(summary.Failures, func(f *Failure) bool { return max(f.Time, f.Restored) < time })
 	summary.forgetLosses(time)
 	summary.Absences = slices.DeleteFunc(summary.Absences, func(absence Span) bool { return absence.End < time })
 	summary.QPs = slices.DeleteFunc(summary.QPs, gone)

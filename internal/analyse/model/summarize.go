@@ -178,6 +178,8 @@ func (s *Summarizer) Add(e *trace.Event) {
 		s.addQueueEvent(e)
 	case event.KindActivity:
 		s.addActivity(e.Time, event.As[event.Activity](e), e.Text)
+	case event.KindDeviceAdded:
+		s.addDevice(e.Text)
 	case event.KindDeviceRemoved:
 		s.addRemoval(e.Time, event.As[event.DeviceRemoved](e))
 	case event.KindLost, event.KindAbsence, event.KindNote, event.KindHistogram, event.KindFacts:

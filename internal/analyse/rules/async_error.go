@@ -7,6 +7,7 @@ import (
 	"github.com/rdmatrace/rdmatrace/internal/analyse/evidence"
 	"github.com/rdmatrace/rdmatrace/internal/analyse/fact"
 	"github.com/rdmatrace/rdmatrace/internal/analyse/model"
+	"github.com/rdmatrace/rdmatrace/internal/base/units"
 	"github.com/rdmatrace/rdmatrace/internal/schema/event"
 )
 
@@ -30,6 +31,9 @@ func judgeAsyncError(s *evidence.Stall) []Claim {
 		claim.add(DeviceRemoved{fact.QueueOf(f.End), f.Time})
 	} else {
 		claim.add(asyncEvent(f), Broke{fact.QueueOf(f.End), f.QP != nil, f.Async.Code})
+	}
+	if f.OfPort() {
+		claim.add(PortDown{f.End.QP.DeviceName, f.Port, f.Restored != 0, time.Duration(cmp.Or(f.Restored, s.Host.End) - f.Time), f.Restored})
 	}
 	return []Claim{claim}
 }
@@ -76,6 +80,26 @@ func (f Broke) Tell(t *fact.Text) {
 		t.Say("%s raised %v while %s was using it.", f.QP.Device, f.code, t.Owner(f.QP))
 	}
 	t.Advice = cmp.Or(asyncAdvice[f.code], "Read the kernel's log for the driver's reason, and send it to the vendor with 'rdmatrace bundle'.")
+}
+
+// PortDown is how long a port was down, or had been when the recording ended.
+type PortDown struct {
+	Device   string        `json:"device"`
+	Port     int64         `json:"port"`
+	CameBack bool          `json:"came_back"`
+	Down     time.Duration `json:"down_ns"`
+
+	restored int64
+}
+
+func (f PortDown) Tell(t *fact.Text) {
+	if !f.CameBack {
+		t.Say("Port %d was not seen to come back in the %s that followed.", f.Port, units.Duration(f.Down))
+		return
+	}
+	t.Say("Port %d came back after %s.", f.Port, units.Duration(f.Down))
+	t.At(t.Stall.Host, f.restored, f.Device, "%v", event.AsyncPortActive)
+	t.Advice = "The link flapped. Check the cable, its transceivers and the switch port's log. A QP that failed meanwhile must be connected again."
 }
 
 // DeviceRemoved is a device that went away from under a QP.

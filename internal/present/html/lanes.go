@@ -156,7 +156,7 @@ func (s *laneSet) of(host *merge.Host, catalog fields.Catalog, e *trace.Event) (
 		// The wait is drawn from the event that ends it, or from the summary. This only makes its lane.
 		s.get(keyOf(host, waits, scope.Thread, event.As[event.Waiting](e).TID))
 		return nil, nil
-	case event.KindProcess, event.KindThread, event.KindFacts, event.KindHistogram, event.KindConnection, event.KindStack:
+	case event.KindProcess, event.KindThread, event.KindFacts, event.KindDeviceAdded, event.KindHistogram, event.KindConnection, event.KindStack:
 		return nil, nil
 	}
 	return s.get(keyByFields(host, catalog.Of(e), e)), nil

@@ -226,7 +226,7 @@ func newStory(f *diagnose.Finding, several bool) story {
 		s.Length = "about " + s.Length
 	}
 	if f.Ongoing {
-		s.Length += " and not over"
+		s.Length += " " + f.Unfinished()
 	}
 	s.addSteps(f, several)
 	for _, frame := range head(f.Stack, mostFrames) {

@@ -66,7 +66,7 @@ func (p *painter) draw(e *trace.Event) {
 		p.slice(p.group.track("Recorder"), e.Time-event.As[event.Lost](e).Window, e.Time, describe("events lost", kind, e))
 	case event.KindSample:
 		p.slice(p.group.track("Counters read"), e.Time, e.Time, describe(kind.Name, kind, e))
-	case event.KindFacts, event.KindHistogram:
+	case event.KindFacts, event.KindDeviceAdded, event.KindHistogram:
 		// Their text is long, and is for programs.
 		p.slice(p.group.track("Recorder"), e.Time, e.Time, named(kind.Name))
 	default:

@@ -137,7 +137,7 @@ func (r *Redactor) eventText(e *trace.Event) string {
 		return r.stack(e.Text)
 	case event.KindActivity:
 		return r.activity(event.As[event.Activity](e).Doing, e.Text)
-	case event.KindFacts:
+	case event.KindFacts, event.KindDeviceAdded:
 		return r.document(e.Text)
 	}
 	if strings.HasSuffix(r.texts[e.Kind], "comm") {

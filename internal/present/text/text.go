@@ -136,7 +136,7 @@ func (p printer) story(g *diagnose.Group, several bool) {
 		length = "an estimated " + length
 	}
 	if f.Ongoing {
-		length += " and not over"
+		length += " " + f.Unfinished()
 	}
 	if f.Duration > 0 {
 		title += ", " + length

@@ -55,7 +55,7 @@ func (n *narrator) learn(e *trace.Event) {
 // silent events are the recorder's bookkeeping. Losses and states are told from the summary instead.
 func silent(e *trace.Event) bool {
 	switch e.Kind {
-	case event.KindProcess, event.KindThread, event.KindStack, event.KindSample, event.KindHistogram, event.KindFacts,
+	case event.KindProcess, event.KindThread, event.KindStack, event.KindSample, event.KindHistogram, event.KindFacts, event.KindDeviceAdded,
 		event.KindLost, event.KindConnection, event.KindCMAddress, event.KindPoster:
 		return true
 	}

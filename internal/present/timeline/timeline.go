@@ -111,7 +111,7 @@ func length(f *diagnose.Finding) string {
 		words = "an estimated " + words
 	}
 	if f.Ongoing {
-		words += " and not over"
+		words += " " + f.Unfinished()
 	}
 	return words
 }

@@ -38,6 +38,7 @@ const (
 	KindFacts         trace.Kind = 33
 	KindAbsence       trace.Kind = 34
 	KindDeviceRemoved trace.Kind = 35
+	KindDeviceAdded   trace.Kind = 36
 )
 
 var kinds = []kindInfo{
@@ -66,6 +67,7 @@ var kinds = []kindInfo{
 	describe[Lost]("lost", "probes"),
 	describe[Absence]("absence", ""),
 	describe[DeviceRemoved]("device_removed", ""),
+	describe[DeviceAdded]("device_added", "description"),
 	describe[Note]("note", "note"),
 	describe[Histogram]("histogram", "histogram"),
 	describe[Facts]("facts", "facts"),

@@ -24,6 +24,11 @@ type DeviceRemoved struct {
 	Window int64 `json:"window_ns"`
 }
 
+// DeviceAdded is a device that was not there when the recording began. Its text is a facts.Device, in JSON.
+type DeviceAdded struct {
+	Device int64 `json:"device"`
+}
+
 // Note is something that the recorder learnt about its own sight. Its text is a sentence for the user.
 type Note struct {
 	Topic Topic `json:"topic"`
@@ -47,6 +52,7 @@ type Facts struct{}
 func (Lost) Kind() trace.Kind          { return KindLost }
 func (Absence) Kind() trace.Kind       { return KindAbsence }
 func (DeviceRemoved) Kind() trace.Kind { return KindDeviceRemoved }
+func (DeviceAdded) Kind() trace.Kind   { return KindDeviceAdded }
 func (Note) Kind() trace.Kind          { return KindNote }
 func (Histogram) Kind() trace.Kind     { return KindHistogram }
 func (Facts) Kind() trace.Kind         { return KindFacts }

@@ -89,6 +89,7 @@ const (
 	AsyncQPAccess     AsyncCode = 3
 	AsyncMigrateError AsyncCode = 7
 	AsyncDeviceFatal  AsyncCode = 8
+	AsyncPortActive   AsyncCode = 9
 	AsyncPortError    AsyncCode = 10
 	AsyncSRQError     AsyncCode = 14
 	AsyncWQFatal      AsyncCode = 19

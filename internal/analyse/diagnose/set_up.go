@@ -1,0 +1,24 @@
+package diagnose
+
+import (
+	"slices"
+
+	"github.com/rdmatrace/rdmatrace/internal/analyse/model"
+)
+
+// WithoutSetUp leaves out the stalls in making connections and objects, and what waited on them.
+// It is for an experiment that measures something else. The other findings keep their ids.
+func (r *Report) WithoutSetUp() *Report {
+	trimmed := &Report{Job: r.Job, Latency: r.Latency, Coverage: r.Coverage}
+	trimmed.Findings = slices.DeleteFunc(slices.Clone(r.Findings), func(f *Finding) bool {
+		return f.inSetUp() || f.CausedBy != nil && f.CausedBy.inSetUp()
+	})
+	trimmed.group()
+	trimmed.rank()
+	trimmed.conclude(trimmed.blindSpots())
+	return trimmed
+}
+
+func (f *Finding) inSetUp() bool {
+	return !f.Cause.IsFailure() && (f.Kind == model.OfConnection || f.stall.Wait != nil && !f.stall.Wait.ForCompletion())
+}
