@@ -60,7 +60,18 @@ typedef struct {
 struct mm_struct {
 	atomic64_t pinned_vm;
 };
+typedef struct {
+	u32 val;
+} kuid_t;
+typedef struct {
+	u32 val;
+} kgid_t;
+struct cred {
+	kuid_t uid, euid;
+	kgid_t gid, egid;
+};
 struct task_struct {
+	const struct cred *cred;
 	struct signal_struct *signal;
 	unsigned int __state;
 	void *stack;

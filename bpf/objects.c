@@ -263,6 +263,30 @@ ON_ENTRY(port_async_event, 1)
 	emit_async(arg1, &record, ANYONE);
 }
 
+// How many processes a confined recorder has stopped following.
+u32 left_out;
+
+static __always_inline bool is_out_of_bounds(struct task_struct *task)
+{
+	const struct cred *cred = task->cred;
+
+	return settings.confined && (cred->uid.val != settings.uid || cred->euid.val != settings.uid || cred->egid.val != cred->gid.val);
+}
+
+// An ordinary user's process can change its identity only by running a set-uid or set-gid program.
+SEC("tp_btf/sched_process_exec")
+int process_exec(u64 *args)
+{
+	struct task_struct *task = (void *)args[0];
+	u8 *state = traced_byte(task->tgid);
+
+	if (state && *state && is_out_of_bounds(task)) {
+		*state = 0;
+		__sync_fetch_and_add(&left_out, 1);
+	}
+	return 0;
+}
+
 SEC("tp_btf/sched_process_fork")
 int process_fork(u64 *args)
 {
@@ -271,7 +295,7 @@ int process_fork(u64 *args)
 
 	// This also clears what an earlier owner of the pid left behind.
 	if (from && to && child->pid == child->tgid)
-		*to = *from & FOLLOWED;
+		*to = is_out_of_bounds(child) ? 0 : *from & FOLLOWED;
 	return 0;
 }
 

@@ -12,6 +12,8 @@
 struct settings {
 	u64 stall;
 	u64 ring_mask;
+	// If confined is set, a process is followed only while it runs as uid, and with no borrowed group.
+	u32 confined, uid;
 };
 
 const volatile struct settings settings;

@@ -58,16 +58,21 @@ func (g *guest) wantTraces(want ...string) {
 func testOrdinaryUser(t *testing.T, g *guest) {
 	g.installRecorder()
 	g.doctor(asMember, 0)
+	g.run(`install -m 4755 "$(command -v setpriv)" /run/job/as-root`)
 	result := g.try(`here=$PWD; cd /run/job; trap 'stat -c "owner %u" *.rdt; cp *.rdt $here' EXIT
 		LD_LIBRARY_PATH=/kept ` + asMember + `rdmatrace record -o 'app.%h.rdt' -- sh -c '
-			echo "path $LD_LIBRARY_PATH"; grep -E "Cap(Inh|Prm|Eff|Amb)" /proc/self/status; wakeup never-rearmed; exit 9'`)
+			echo "path $LD_LIBRARY_PATH"; grep -E "Cap(Inh|Prm|Eff|Amb)" /proc/self/status
+			./as-root --reuid 0 rnr late >/dev/null && echo ran as root; wakeup never-rearmed; exit 9'`)
 	if result.Status != 9 || strings.Count(result.Output, ":\t0000000000000000") != 4 {
 		t.Errorf("got status %d, want 9 from a command with no capabilities", result.Status)
 	}
-	wantContains(t, result.Output, "path /kept", "owner 65534", "ibv_get_cq_event", "The trace is in app.host1.rdt")
+	wantContains(t, result.Output, "path /kept", "ran as root", "1 set-uid or set-gid program", "owner 65534", "ibv_get_cq_event", "The trace is in app.host1.rdt")
 	report := g.report("app.host1.rdt")
 	report.wantComplete()
 	report.wantStalls("missed-wakeup", "confirmed")
+	if len(report.withCause("rnr-retry")) > 0 {
+		t.Error("the recorder followed a set-uid program")
+	}
 }
 
 func testPrivilegedCopyIsConfined(t *testing.T, g *guest) {
@@ -152,12 +157,16 @@ func testRankDeaths(t *testing.T, g *guest) {
 		setsid ` + asRank(1, 0, 2) + `rdmatrace record -o rank.rdt` + app + ` & first=$!
 		await test -e up10
 		` + asRank(1, 1, 2) + `rdmatrace record -o rank.rdt` + app + ` & second=$!
-		await test -e up11; kill -KILL -- -$first; touch go1
-		wait $second; echo "survivor $?"
+		await test -e up11; name=$(grep -om1 'rdmatrace/65534/.*' /proc/net/unix); kill -KILL -- -$first; touch go1
+		wait $second; echo "survivor $?"; mv rank.rdt $here; rm up10 go1
 
-		` + asRank(2, 0, 1) + `rdmatrace record -o recorder.rdt` + app + ` & rank=$!
-		await test -e up20; kill -KILL $(pgrep -P $rank -f '^\S*rdmatrace-recorder'); touch go2
-		wait $rank; echo "orphan $?"; cp *.rdt $here`)
+		# The job runs again, while another user listens on its socket's name.
+		perl -MSocket -e 'socket(S, AF_UNIX, SOCK_SEQPACKET, 0) && bind(S, pack_sockaddr_un("\0$ARGV[0]")) && listen(S, 9) or die;
+			open(F, ">squatting"); sleep' $name & squatter=$!
+		await test -e squatting
+		` + asRank(1, 0, 1) + `rdmatrace record -o rank.rdt` + app + ` & rank=$!
+		await test -e up10; kill -KILL $squatter $(pgrep -P $rank -f '^\S*rdmatrace-recorder'); touch go1
+		wait $rank; echo "orphan $?"`)
 	wantContains(t, output, "survivor 7", "orphan 7", "recorder died")
 	report := g.report("rank.rdt")
 	report.wantComplete()

@@ -20,7 +20,11 @@ const nothingLoaded = `
 func testRecorderLimits(t *testing.T, g *guest) {
 	g.run(recorderFunctions + nothingLoaded + `
 		mkdir /run/small; mount -t tmpfs -o size=48k small /run/small; trap 'umount /run/small' EXIT
-		attach_recorder full -a --stall 100ms
+		# The full trace goes down a pipe, and the messages to a full one that nobody reads.
+		mkfifo $TMPDIR/unread; exec 9<>$TMPDIR/unread; dd if=/dev/zero of=$TMPDIR/unread oflag=nonblock 2>/dev/null || true
+		exec 8> >(cat >full.rdt); copier=$!
+		rdmatrace record -a --stall 100ms -o - >&8 2>&9 & full=$!
+		exec 8>&-; await test -s full.rdt
 		attach_recorder stalls -a --stall 100ms --stalls-only
 		attach_recorder bounded -a --stall 100ms --max-size 64K
 		attach_recorder disk -a --stall 100ms -o /run/small/disk.rdt
@@ -32,8 +36,9 @@ func testRecorderLimits(t *testing.T, g *guest) {
 		latepeer sleeper >sleeper & sleeper=$!
 		await grep client_waiting sleeper
 
-		kill -INT $full $disk; kill -TERM $stalls $bounded
-		wait $full; wait $stalls; wait $bounded
+		await grep 'cannot be written' disk.log
+		kill -INT $stalls $disk; kill -TERM $full $bounded
+		wait $full; wait $copier; wait $stalls; wait $bounded
 		status=0; wait $disk || status=$?
 		test $status = 1
 		await nothing_loaded
@@ -155,6 +160,10 @@ func testDeviceRemovedThenKilled(t *testing.T, g *guest) {
 		await test ! -e /dev/infiniband/uverbs1
 		kill $sleeper; wait $sleeper || true
 		wait $removal
+		rdma link add spare0 type rxe netdev gone0
+		await grep -r ':ffff:c633:' /sys/class/infiniband/spare0/ports/1/gids/[0-3]
+		rnr late -d spare0 >again
+		rdma link delete spare0
 		latepeer late -d rxe0 >after
 		latepeer sleeper -d rxe0 >survivor & survivor=$!
 		await grep client_waiting survivor
@@ -169,4 +178,5 @@ func testDeviceRemovedThenKilled(t *testing.T, g *guest) {
 	}
 	r.wantStallOf(g.printed("after", "client.pid"), "peer-late", "confirmed")
 	wantContains(t, string(r.raw), "spare0 was removed")
+	wantContains(t, r.wantStallOf(g.printed("again", "client.pid"), "rnr-retry", "confirmed").words(), "spare0")
 }

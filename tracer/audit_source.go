@@ -46,7 +46,7 @@ func openAuditor(t *Tracer) (source, error) {
 }
 
 func (a *auditSource) sawObject(object decode.Object) {
-	device := a.tracer.meta.Host.Device(object.Device)
+	device := a.tracer.device(object.Device)
 	switch {
 	case object.CQ != 0 || object.Type == event.QPTypeUD:
 	case object.Type == host.QPTypeDriver && device != nil && driver.Named(device.Driver).DEVX:

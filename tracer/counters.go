@@ -55,6 +55,9 @@ func (c *counterSource) startMonitor() {
 		Host: &t.meta.Host, Period: host.DefaultPeriod, Probes: t.meta.Probes, QPCounters: t.options.QPCounters,
 		Traced: t.probes.Follows, Emit: t.emitOne,
 	})
+	if t.device = t.meta.Host.Device; c.failure == nil {
+		t.device = c.monitor.Device
+	}
 }
 
 func (c *counterSource) noteResidue(released int, failure error) {

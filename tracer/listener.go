@@ -30,7 +30,7 @@ func (l listener) ProcessFound(pid int64) string {
 }
 
 func (l listener) ExistingAttributes(index int64, ibQP uint64) (event.QPAttr, string) {
-	device := l.meta.Host.Device(index)
+	device := l.device(index)
 	if device == nil || l.meta.NoDriverProbes {
 		return event.QPAttr{}, ""
 	}

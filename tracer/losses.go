@@ -3,6 +3,9 @@
 package tracer
 
 import (
+	"fmt"
+
+	"github.com/rdmatrace/rdmatrace/internal/base/units"
 	"github.com/rdmatrace/rdmatrace/internal/schema/event"
 	"github.com/rdmatrace/rdmatrace/trace"
 	"github.com/rdmatrace/rdmatrace/tracer/internal/losses"
@@ -18,6 +21,14 @@ type lossCounts struct {
 
 func (t *Tracer) countLosses() {
 	t.fail(t.losses.ledger.Report(func(e trace.Event) { *t.queue.Next() = e }))
+}
+
+func (t *Tracer) noteLeftOut(at int64) {
+	count, err := t.probes.LeftOut()
+	if t.fail(err); count > 0 {
+		t.Emit(event.NewText(at, event.Note{}, fmt.Sprintf("%s, such as sudo, and all that they started: only root can record another identity",
+			units.Count(int64(count), "set-uid or set-gid program"))))
+	}
 }
 
 // countSkips costs a system call for each probe, so it is done less often.

@@ -13,6 +13,9 @@ type Options struct {
 	// PIDs are processes to trace, with their threads and descendants. All traces every process.
 	PIDs []int
 	All  bool
+	// OwnUserOnly stops following a process, and its descendants, once it runs a set-uid or set-gid program.
+	// It is for a recorder that has more rights than the user whom it serves.
+	OwnUserOnly bool
 	// Stall is how long a wait lasts before it is looked into. 0 means 10 ms.
 	Stall time.Duration
 	// Calls also probes posts and arming in user space, and samples threads.

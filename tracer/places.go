@@ -11,7 +11,7 @@ import (
 
 // format gives 0 for a device whose queues cannot be read.
 func (l listener) format(index int64) queues.Format {
-	device := l.meta.Host.Device(index)
+	device := l.device(index)
 	if device == nil {
 		return 0
 	}

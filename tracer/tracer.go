@@ -19,6 +19,7 @@ import (
 	"github.com/rdmatrace/rdmatrace/internal/analyse/model"
 	"github.com/rdmatrace/rdmatrace/internal/record/host"
 	"github.com/rdmatrace/rdmatrace/internal/schema/event"
+	"github.com/rdmatrace/rdmatrace/internal/schema/facts"
 	"github.com/rdmatrace/rdmatrace/trace"
 	"github.com/rdmatrace/rdmatrace/tracer/internal/decode"
 	"github.com/rdmatrace/rdmatrace/tracer/internal/locate"
@@ -36,6 +37,8 @@ type Tracer struct {
 	queue   *output.Queue
 	sources []source
 	notices notices
+	// device describes a device by its index, even one that came later, or gives nil. It works once the trace has its header.
+	device func(index int64) *facts.Device
 
 	// These belong to the goroutine that runs the loop.
 	rings   *rings
@@ -112,7 +115,7 @@ func attach(options Options) (*probes.Set, error) {
 	if err := host.Preflight(); err != nil {
 		return nil, err
 	}
-	set, err := probes.Load(probes.Options{Stall: options.Stall, NoDriverProbes: options.NoDriverProbes})
+	set, err := probes.Load(probes.Options{Stall: options.Stall, NoDriverProbes: options.NoDriverProbes, OwnUserOnly: options.OwnUserOnly})
 	if err != nil {
 		return nil, err
 	}
@@ -202,6 +205,7 @@ func (t *Tracer) finish() {
 	for _, each := range t.sources {
 		each.finish(end)
 	}
+	t.noteLeftOut(end)
 	closing, err := json.Marshal(host.Closing(t.meta.Start))
 	t.queue.Add(event.NewText(end, event.Facts{}, string(closing)))
 	t.queue.Release(end)

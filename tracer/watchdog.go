@@ -124,7 +124,7 @@ func (w *watchdog) findAllChannels(thread *decode.Thread, at int64) {
 
 // queueKeeper names the driver code that keeps a device's CQs in the kernel, if its probes are attached.
 func (w *watchdog) queueKeeper(index int64) event.Path {
-	if device := w.meta.Host.Device(index); device != nil {
+	if device := w.device(index); device != nil {
 		return driver.Named(device.Driver).CompletionPath(w.meta.Probes)
 	}
 	return event.PathUnseen

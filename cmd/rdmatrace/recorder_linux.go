@@ -73,6 +73,7 @@ func (r *recordCommand) serve(handover session.Handover) error {
 	if err := r.check(); err != nil {
 		return err
 	}
+	r.options.OwnUserOnly = ranks.Elevated()
 	signals := launch.Interruptions()
 	s, err := session.Serve(r.options, handover)
 	if err != nil {

@@ -29,7 +29,7 @@ func (r *rig) change(qpn int64, state event.QPState, at int64) {
 	r.QPChanged(QPChange{Time: at, Device: fakeIndex, QPN: qpn, PID: 50, State: state})
 }
 
-func (r *rig) readWholePort() { r.samplePort(r.slowLink, r.devices[0], r.devices[0].ports[0]) }
+func (r *rig) readWholePort() { r.samplePort(r.slowLink, r.devices()[0], r.devices()[0].ports[0]) }
 
 // wantReason requires one note on unbound QPs.
 func (r *rig) wantReason(pid int64, words string) {

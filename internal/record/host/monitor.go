@@ -53,8 +53,11 @@ type Monitor struct {
 	system  system
 	// Each loop has a socket: a dump of many QPs, or a port that is slow to read, must not delay a sample.
 	counterLink, qpLink, slowLink rdmaNetlink
-	devices                       []*watchedDevice
-	binder                        binder
+	// watched only grows. A removed device stays in it.
+	watched     atomic.Pointer[[]*watchedDevice]
+	arrivals    arrivals
+	devxUnknown atomic.Bool
+	binder      binder
 	// listedAt is when the devices were last asked for.
 	listedAt atomic.Int64
 
@@ -93,8 +96,11 @@ func (s system) newMonitor(options MonitorOptions) (*Monitor, error) {
 		*link = opened
 	}
 	m.listedAt.Store(monotonic())
+	m.arrivals.sighted, m.arrivals.vanished = map[int64]bool{}, map[int64]bool{}
+	var devices []*watchedDevice
+	m.watched.Store(&devices)
 	for i := range options.Host.Devices {
-		m.devices = append(m.devices, m.watch(&options.Host.Devices[i]))
+		devices = append(devices, m.watch(m.counterLink, &options.Host.Devices[i]))
 	}
 	return m, nil
 }
@@ -171,7 +177,7 @@ func (m *Monitor) sampleLoop() {
 		m.wantSample.clear()
 		m.samples.run(m.sample)
 		if monotonic()-m.listedAt.Load() >= int64(m.options.Period/2) {
-			m.noteRemovals(m.counterLink)
+			m.noteArrivals(m.noteRemovals(m.counterLink))
 		}
 	}
 }
@@ -265,7 +271,7 @@ func (m *Monitor) noteOn(pid int, topic event.Topic, format string, args ...any)
 }
 
 func (m *Monitor) device(index int64) *watchedDevice {
-	for _, device := range m.devices {
+	for _, device := range m.devices() {
 		if device.Index == index {
 			return device
 		}
@@ -274,7 +280,7 @@ func (m *Monitor) device(index int64) *watchedDevice {
 }
 
 func (m *Monitor) eachPort(visit func(*watchedDevice, *watchedPort)) {
-	for _, device := range m.devices {
+	for _, device := range m.devices() {
 		for _, port := range device.ports {
 			if !device.removed.Load() {
 				visit(device, port)
@@ -290,15 +296,15 @@ func (m *Monitor) wasRemoved(link rdmaNetlink, device *watchedDevice) bool {
 }
 
 // noteRemovals asks for the list of devices, which one leaves before its programs are cut off. It still
-// answers for its counters some time after that.
-func (m *Monitor) noteRemovals(link rdmaNetlink) {
-	began, before := monotonic(), m.listedAt.Load()
+// answers for its counters some time after that. It gives the list.
+func (m *Monitor) noteRemovals(link rdmaNetlink) (listed []int64) {
+	began, before, known := monotonic(), m.listedAt.Load(), m.devices()
 	indexes, err := link.Devices()
 	if err != nil {
-		return
+		return nil
 	}
-	listed := slices.Collect(maps.Values(indexes))
-	for _, device := range m.devices {
+	listed = slices.Collect(maps.Values(indexes))
+	for _, device := range known {
 		if !slices.Contains(listed, device.Index) && !device.removed.Swap(true) {
 			now := monotonic()
 			m.emit(event.New(now, event.DeviceRemoved{Device: device.Index, Window: now - before}))
@@ -306,4 +312,5 @@ func (m *Monitor) noteRemovals(link rdmaNetlink) {
 		}
 	}
 	m.listedAt.Store(began)
+	return listed
 }

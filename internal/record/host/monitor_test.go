@@ -112,6 +112,8 @@ func describe(e *trace.Event) string {
 		return fmt.Sprintf("sample, %d others", event.As[event.Sample](e).OtherQPs)
 	case event.KindDeviceRemoved:
 		return fmt.Sprint("removed ", event.As[event.DeviceRemoved](e).Device)
+	case event.KindDeviceAdded:
+		return fmt.Sprint("added ", event.As[event.DeviceAdded](e).Device)
 	case event.KindQPAttr:
 		a := event.As[event.QPAttr](e)
 		return fmt.Sprintf("qp %d %v to %d", a.QPN, a.State, a.DestQPN)
@@ -229,6 +231,31 @@ func TestRemovalIsNotedWhileTheDeviceStillAnswers(t *testing.T) {
 	events := r.take()
 	if len(events) != 2 || describe(&events[0]) != "removed 3" || events[0].Time-event.As[event.DeviceRemoved](&events[0]).Window > left {
 		t.Errorf("got %v", events)
+	}
+}
+
+func TestADeviceThatComesLaterIsWatched(t *testing.T) {
+	for name, learn := range map[string]func(*rig){
+		"by an object on it": func(r *rig) { r.Device(fakeIndex) },
+		"by the list": func(r *rig) {
+			for range 3 {
+				r.noteArrivals(r.noteRemovals(r.counterLink))
+			}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			kernel := mlx5Kernel()
+			r := newRig(t, kernel, false)
+			r.take()
+			r.watched.Store(new([]*watchedDevice))
+			learn(r)
+			kernel.counters["rnr_nak_retry_err"]++
+			r.sample()
+			r.want("added 3", "sample, -1 others", "rnr_nak_retry_err +1 qp 0", "sample, -1 others")
+			if r.Device(fakeIndex).Driver != "mlx5" || r.Device(fakeIndex+1) != nil {
+				t.Error("the devices are mixed up")
+			}
+		})
 	}
 }
 

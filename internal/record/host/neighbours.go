@@ -79,7 +79,7 @@ func (d *devxQPs) count(now int64) int64 {
 
 // DEVXChanged says that some process has a DEVX QP that the recorder does not follow, or has it no longer.
 func (m *Monitor) DEVXChanged(index, number int64, alive bool) {
-	device := m.device(index)
+	device := m.deviceOrArrival(index)
 	if device == nil {
 		return
 	}
@@ -99,7 +99,8 @@ func (m *Monitor) DEVXChanged(index, number int64, alive bool) {
 
 // DEVXUnknown says that there may be DEVX QPs that DEVXChanged does not tell of.
 func (m *Monitor) DEVXUnknown() {
-	for _, device := range m.devices {
+	m.devxUnknown.Store(true)
+	for _, device := range m.devices() {
 		device.devx.Lock()
 		device.devx.unknown = driver.Named(device.Driver).DEVX
 		device.devx.Unlock()

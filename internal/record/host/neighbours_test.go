@@ -52,7 +52,7 @@ func TestDEVXQPsAreNeighbours(t *testing.T) {
 	r.DEVXChanged(fakeIndex, 7, false)
 	r.DEVXChanged(fakeIndex, 8, false)
 	r.sample()
-	r.devices[0].devx.lastDestroyed -= devxAfterlife
+	r.devices()[0].devx.lastDestroyed -= devxAfterlife
 	r.sample()
 	r.DEVXUnknown()
 	r.sample()

@@ -25,7 +25,7 @@ type watchedQP struct {
 }
 
 func (m *Monitor) checkQPs() {
-	for _, device := range m.devices {
+	for _, device := range m.devices() {
 		if !device.removed.Load() {
 			m.checkDevice(device)
 		}
@@ -45,14 +45,14 @@ func (m *Monitor) failsSilently(device *watchedDevice) bool {
 
 // nextPoll fires when QP states are due to be polled, or never.
 func (m *Monitor) nextPoll() <-chan time.Time {
-	if !slices.ContainsFunc(m.devices, m.failsSilently) {
+	if !slices.ContainsFunc(m.devices(), m.failsSilently) {
 		return nil
 	}
 	return time.After(m.polls.wait(max(pollGap, pollRest*m.polls.rest())))
 }
 
 func (m *Monitor) pollQPs() {
-	for _, device := range m.devices {
+	for _, device := range m.devices() {
 		if m.failsSilently(device) {
 			m.checkDevice(device)
 		}

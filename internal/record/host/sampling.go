@@ -79,7 +79,7 @@ func (s counterSet) in(reading nldev.Counters) bool {
 }
 
 // watch takes the first reading of each port, and learns from it where the counters are.
-func (m *Monitor) watch(device *facts.Device) *watchedDevice {
+func (m *Monitor) watch(link rdmaNetlink, device *facts.Device) *watchedDevice {
 	watched := &watchedDevice{Device: device, noRawQPs: device.Driver != "mlx5"}
 	for _, p := range device.Ports {
 		port := &watchedPort{number: p.Number, counters: newCounterSet(device.Driver, p.Counters, 0)}
@@ -88,7 +88,7 @@ func (m *Monitor) watch(device *facts.Device) *watchedDevice {
 		}
 		watched.ports = append(watched.ports, port)
 		began := monotonic()
-		if values, err := m.counterLink.PortCounters(device.Index, p.Number); err == nil && port.counters.in(values) {
+		if values, err := link.PortCounters(device.Index, p.Number); err == nil && port.counters.in(values) {
 			m.emitReading(watched, port, values, began, ownShare{})
 			continue
 		}
@@ -97,7 +97,7 @@ func (m *Monitor) watch(device *facts.Device) *watchedDevice {
 			port.folder, port.deviceWide = path.Join(deviceClass, device.Name, "hw_counters"), true
 		}
 		port.staleness = time.Duration(m.system.number(port.folder, "lifespan")) * time.Millisecond
-		m.samplePort(m.counterLink, watched, port)
+		m.samplePort(link, watched, port)
 	}
 	return watched
 }

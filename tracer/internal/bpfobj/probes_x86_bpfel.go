@@ -424,6 +424,8 @@ type ProbesSettings struct {
 	_        structs.HostLayout
 	Stall    uint64
 	RingMask uint64
+	Confined uint32
+	Uid      uint32
 }
 
 type ProbesThreadRecord struct {
@@ -616,6 +618,7 @@ const (
 	ProbesProgMatchChannel              = "match_channel"
 	ProbesProgOwnPid                    = "own_pid"
 	ProbesProgPeek                      = "peek"
+	ProbesProgProcessExec               = "process_exec"
 	ProbesProgProcessFork               = "process_fork"
 	ProbesProgRdmavtCompletion          = "rdmavt_completion"
 	ProbesProgRdmavtRnrNak              = "rdmavt_rnr_nak"
@@ -663,6 +666,7 @@ const (
 	ProbesVarExportedWaitRecord         = "exported_wait_record"
 	ProbesVarExportedWaitingRecord      = "exported_waiting_record"
 	ProbesVarLayout                     = "layout"
+	ProbesVarLeftOut                    = "left_out"
 	ProbesVarLossAccounts               = "loss_accounts"
 	ProbesVarPeeked                     = "peeked"
 	ProbesVarSettings                   = "settings"
@@ -821,6 +825,7 @@ type ProbesProgramSpecs struct {
 	MatchChannel             *ebpf.ProgramSpec `ebpf:"match_channel"`
 	OwnPid                   *ebpf.ProgramSpec `ebpf:"own_pid"`
 	Peek                     *ebpf.ProgramSpec `ebpf:"peek"`
+	ProcessExec              *ebpf.ProgramSpec `ebpf:"process_exec"`
 	ProcessFork              *ebpf.ProgramSpec `ebpf:"process_fork"`
 	RdmavtCompletion         *ebpf.ProgramSpec `ebpf:"rdmavt_completion"`
 	RdmavtRnrNak             *ebpf.ProgramSpec `ebpf:"rdmavt_rnr_nak"`
@@ -892,6 +897,7 @@ type ProbesVariableSpecs struct {
 	ExportedWaitRecord         *ebpf.VariableSpec `ebpf:"exported_wait_record"`
 	ExportedWaitingRecord      *ebpf.VariableSpec `ebpf:"exported_waiting_record"`
 	Layout                     *ebpf.VariableSpec `ebpf:"layout"`
+	LeftOut                    *ebpf.VariableSpec `ebpf:"left_out"`
 	LossAccounts               *ebpf.VariableSpec `ebpf:"loss_accounts"`
 	Peeked                     *ebpf.VariableSpec `ebpf:"peeked"`
 	Settings                   *ebpf.VariableSpec `ebpf:"settings"`
@@ -991,6 +997,7 @@ type ProbesVariables struct {
 	ExportedWaitRecord         *ebpf.Variable `ebpf:"exported_wait_record"`
 	ExportedWaitingRecord      *ebpf.Variable `ebpf:"exported_waiting_record"`
 	Layout                     *ebpf.Variable `ebpf:"layout"`
+	LeftOut                    *ebpf.Variable `ebpf:"left_out"`
 	LossAccounts               *ebpf.Variable `ebpf:"loss_accounts"`
 	Peeked                     *ebpf.Variable `ebpf:"peeked"`
 	Settings                   *ebpf.Variable `ebpf:"settings"`
@@ -1111,6 +1118,7 @@ type ProbesPrograms struct {
 	MatchChannel             *ebpf.Program `ebpf:"match_channel"`
 	OwnPid                   *ebpf.Program `ebpf:"own_pid"`
 	Peek                     *ebpf.Program `ebpf:"peek"`
+	ProcessExec              *ebpf.Program `ebpf:"process_exec"`
 	ProcessFork              *ebpf.Program `ebpf:"process_fork"`
 	RdmavtCompletion         *ebpf.Program `ebpf:"rdmavt_completion"`
 	RdmavtRnrNak             *ebpf.Program `ebpf:"rdmavt_rnr_nak"`
@@ -1234,6 +1242,7 @@ func (p *ProbesPrograms) Close() error {
 		p.MatchChannel,
 		p.OwnPid,
 		p.Peek,
+		p.ProcessExec,
 		p.ProcessFork,
 		p.RdmavtCompletion,
 		p.RdmavtRnrNak,

@@ -11,6 +11,7 @@ import (
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
+	"golang.org/x/sys/unix"
 
 	"github.com/rdmatrace/rdmatrace/internal/schema/event"
 	"github.com/rdmatrace/rdmatrace/tracer/internal/bpfobj"
@@ -69,7 +70,24 @@ func (s *Set) state(pid int) byte {
 }
 
 // Follow traces a process, and every process that it starts from now on.
-func (s *Set) Follow(pid int) error { return s.mark(pid, followed) }
+func (s *Set) Follow(pid int) error {
+	if err := s.mark(pid, followed); err != nil || !s.options.OwnUserOnly {
+		return err
+	}
+	// The probes see a later change of identity. This is for one that came just before the mark.
+	var process unix.Stat_t
+	if unix.Stat(fmt.Sprint("/proc/", pid), &process) != nil || int(process.Uid) != unix.Getuid() {
+		_, _ = s.traced.WriteAt([]byte{0}, int64(pid))
+		return fmt.Errorf("pid %d is not a process of uid %d", pid, unix.Getuid())
+	}
+	return nil
+}
+
+// LeftOut counts the processes that OwnUserOnly has stopped following.
+func (s *Set) LeftOut() (count uint32, err error) {
+	err = s.tables.Variables["left_out"].Get(&count)
+	return count, err
+}
 
 // FollowAll traces every process.
 func (s *Set) FollowAll() error {

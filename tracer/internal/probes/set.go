@@ -33,6 +33,8 @@ const (
 type Options struct {
 	Stall          time.Duration
 	NoDriverProbes bool
+	// OwnUserOnly stops following a process that takes another identity.
+	OwnUserOnly bool
 }
 
 // Set is the probes of one recording. Nothing is pinned: if the process dies, the kernel detaches them.
@@ -112,6 +114,9 @@ func (s *Set) createTables() error {
 	}
 	rings := min(1<<bits.Len(uint((cpus-1)/cpusPerRing)), maxRings)
 	settings := bpfobj.ProbesSettings{Stall: uint64(s.options.Stall), RingMask: uint64(rings - 1)}
+	if s.options.OwnUserOnly {
+		settings.Confined, settings.Uid = 1, uint32(unix.Getuid())
+	}
 	err = errors.Join(s.spec.Variables["settings"].Set(settings), s.spec.Variables["layout"].Set(s.Layout.Probes))
 	if err != nil {
 		return err

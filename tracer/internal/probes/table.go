@@ -62,6 +62,7 @@ var (
 // what begins it. A new driver is a few rows here and a file in bpf/.
 var table = []probe{
 	{event.SeesObjects, nil, typedTracepoint, "sched_process_fork", "process_fork", 0},
+	{event.SeesObjects, nil, typedTracepoint, "sched_process_exec", "process_exec", 0},
 	{event.SeesObjects, nil, typedTracepoint, "sched_process_exit", "thread_exit", 0},
 	{event.SeesObjects, nil, typedTracepoint, "task_rename", "thread_rename", optional},
 	{event.SeesScheduler, nil, typedTracepoint, "sched_switch", "thread_switch", 0},
