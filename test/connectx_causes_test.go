@@ -133,11 +133,11 @@ func testInjectedFaults(t *testing.T, g *guest) {
 	t.Cleanup(func() { g.run("connectx restore") })
 	playScenarios(t, g, "", []scenario{
 		// The ends lose their ACKs in turn, seven each.
-		play("connectx lose-ack after=10 count=14 && rnr healthy", likely("retransmit").of("any")),
+		play("connectx lose-ack after=10 count=14 && rnr healthy", likely("retransmit").of("any").times(2)),
 		// A sequence NAK has the message resent at once.
 		play("connectx lose-packet after=10 count=3 && rnr healthy", likely("retransmit").of("any").short()),
 		// No counter and no probe says why the send did not complete.
-		play("connectx delay ms=700 after=20 && rnr healthy --wait busy", undetermined("made no progress").of("any")),
+		play("connectx delay ms=700 after=21 && rnr healthy --wait busy", undetermined("made no progress").of("any")),
 		play("connectx lose qp=1 && cm pair", confirmed("cm-retry", "lost on the way")),
 		play("connectx-faults.sh port-down", likely("retransmit"), confirmed("async-error").of("any").perhaps()),
 		play("connectx-faults.sh throttled-perftest", confirmed("scheduler", "its cgroup /limited").often()),

@@ -56,6 +56,10 @@ func TestAStuckSendIsAStallOfItsOwnQP(t *testing.T) {
 		{"an idle server beside its client's timeouts", ends{readLocalClient.Does(sends(1000, 2000, oneWrite), timeouts),
 			readLocalServer.Does(hangs(100, 3000), sends(100, 0, noSends), entries(100, 0, "armed=next"))},
 			"server peer-late likely ongoing; client retransmit likely", "3 sends outstanding, the oldest a signalled RDMA write"},
+		{"a short wait beside a stop", ends{readLocalClient.Does(sends(1000, 1600, oneSend), rnrNAK), readLocalServer.Does(sleeps(930, 970), sleeps(1630, 1670))},
+			"server peer-late likely after client; client rnr-retry likely; server peer-late likely", ""},
+		{"counters that were read late", ends{readLocalClient.Does(sends(1000, 1600, oneSend), steps(1100, "rnr_nak_retry_err previous_age_ns=1050ms"), runEnds), readLocalServer},
+			"client rnr-retry likely", ""},
 		{"an idle poller beside an untraced QP's NAK", ends{readClient.Does(sends(100, 0, noSends), rnrNAK)}, "", ""},
 
 		{"a write needs no receive", ends{readClient.Does(sends(1000, 1600, oneWrite), rnrNAK)}, "client undetermined none", ""},
@@ -105,10 +109,13 @@ func TestAMissedWakeupIsReadFromTheCQ(t *testing.T) {
 		{"not armed again", ends{readClient.Does(event, hangs(1000, 3000), thenHolds("no", ""))}, "client missed-wakeup confirmed ongoing", "not armed again|1 completion in the CQ, not armed"},
 		{"never armed", ends{readClient.Does(hangs(1000, 3000), thenHolds("unknown", ""))}, "client missed-wakeup likely ongoing", "most likely not armed"},
 		{"solicited only", ends{readClient.Does(hangs(1000, 3000), thenHolds("solicited", ""))}, "client missed-wakeup confirmed ongoing", "solicited completions only"},
-		{"rescued by a later message", ends{readClient.Does(event, sleeps(1000, 2000), entries(600, 1950, message+" armed=next"))}, "client missed-wakeup confirmed", ""},
+		{"rescued by a later message", ends{readClient.Does(event, sleeps(1000, 2000), entries(600, 1950, message+" armed=solicited"))}, "client missed-wakeup likely", ""},
 
 		{"an empty CQ", ends{readClient.Does(sleepsArmed(1000, 2000), runEnds)}, "client peer-late likely", "ruled out: missed-wakeup"},
 		{"no interrupt", ends{readClient.Does(hangs(1000, 3000), thenHolds("next", ""))}, "client event-delivery likely ongoing", "no event came"},
+		{"a slow interrupt for an entry from just before the wait", ends{readClient.Does(event, sleeps(1000, 1300), entries(990, 1290, message+" armed=next"))},
+			"client event-delivery likely", ""},
+		{"a slow first interrupt", ends{readClient.Does(sleeps(1000, 1300), entries(1010, 1290, message+" armed=unknown"))}, "client event-delivery likely", ""},
 		{"the tasklet has the event", ends{readClient.Does(hangs(1000, 3000), "1210ms cq_state undelivered=1 completion_age_ns=50ms", thenHolds("no", ""))},
 			"client event-delivery likely ongoing", ""},
 		{"another thread polls", ends{readClient.Does(sleeps(1000, 2000), runEnds)}, "client peer-late likely", "left to polling"},
@@ -126,6 +133,7 @@ func TestCompletionsThatNobodyCollects(t *testing.T) {
 		{"the peer sleeps", ends{readServer.Does(lies, away), readClient.Does(sleepsArmed(940, 2060))}, "client peer-late confirmed after server; server not-polling confirmed", ""},
 		{"its thread was not sampled", ends{readServer.Does(lies), readClient.Does(spins)}, "server not-polling likely; client peer-late likely after server", "not excluded: that its thread could not run"},
 
+		{"too short for its thread to be sampled", ends{readServer.Does(entries(1000, 1050, message)), readClient.Does(sleepsArmed(960, 1060))}, "client peer-late likely", ""},
 		{"the peer computes", ends{readServer.Does(lies, away), readClient.Does(is("computing drives=1", 1000, 2000))}, "", ""},
 		{"the peer's helper naps", ends{readServer.Does(lies, away), readClient.Does(is("polling naps=1", 1000, 2000))}, "", ""},
 		{"the peer was not traced", ends{readServer.Does(lies, away)}, "server undetermined none", "Record the other end"},

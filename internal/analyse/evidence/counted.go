@@ -32,11 +32,11 @@ func (w *Wait) Counted() bool {
 
 // fits gives the steps that could have held the wait up on one QP. Where readings show that QP's sends, they have the last word.
 func (w *Wait) fits(end merge.End, reason Reason) []fit {
-	fits := holdUp{w.Job, w.Span, w.Ongoing}.fits(end, reason)
+	fits := holdUp{w.Job, w.Span, w.Ongoing, false}.fits(end, reason)
 	if len(fits) > 0 && fits[0].step.Meaning != driver.NoReceivePosted && w.settledByReadings(end) {
 		return nil
 	}
-	return fits
+	return filter(fits, func(f fit) bool { return !w.Job.takenByStop(end, f.step) })
 }
 
 // settledByReadings is true of a QP that had nothing to send for most of the wait, or whose stop is judged by itself.

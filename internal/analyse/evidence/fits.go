@@ -17,6 +17,8 @@ type holdUp struct {
 	job *Job
 	model.Span
 	ongoing bool
+	// stop is true if readings showed that the QP itself was held up.
+	stop bool
 }
 
 // fit is a step, and the longest that it could have held a QP up.
@@ -49,7 +51,7 @@ func stepsOf(fits []fit) (steps []*model.CounterStep) {
 
 // canPlace is false for a step from a reading so late that it could lie in any of several such waits.
 func (h holdUp) canPlace(step *model.CounterStep) bool {
-	return !step.Late || 2*h.Overlap(step.Span) >= step.Duration()
+	return !step.Late || h.stop || 2*h.Overlap(step.Span) >= step.Duration()
 }
 
 // fitRNRs takes the sender's counter, or else the receiver's where the sender was not traced.

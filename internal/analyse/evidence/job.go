@@ -16,9 +16,10 @@ type Job struct {
 
 	waitsAt map[Place]*waitList
 	// awayAt holds the stalls in which a process was in a control verb, or could not run.
-	awayAt map[Place][]*Stall
-	stuck  map[*model.QP][]*Stuck
-	sets   map[setKey]*qpSet
+	awayAt       map[Place][]*Stall
+	stuck        map[*model.QP][]*Stuck
+	stepsOfStops map[*model.CounterStep]bool
+	sets         map[setKey]*qpSet
 	// undecoded holds the QPs of a process whose CQs are not known.
 	undecoded map[Place][]*model.QP
 	// byNumber holds every QP under its own number and its peer's, and datagrams those of type UD. Both are filled on first use.
@@ -37,9 +38,10 @@ func Gather(job *merge.Job) *Job {
 	j := &Job{
 		Job: job, waitsAt: map[Place]*waitList{}, sets: map[setKey]*qpSet{}, undecoded: map[Place][]*model.QP{},
 		lossy: filter(job.Hosts, func(host *merge.Host) bool { return len(host.Losses) > 0 }), ledger: newLedger(),
-		awayAt: map[Place][]*Stall{}, stuck: map[*model.QP][]*Stuck{},
+		awayAt: map[Place][]*Stall{}, stuck: map[*model.QP][]*Stuck{}, stepsOfStops: map[*model.CounterStep]bool{},
 	}
 	j.gatherStuck()
+	j.noteStepsOfStops()
 	j.gatherWaits()
 	j.gatherFailures()
 	j.gatherHeld()

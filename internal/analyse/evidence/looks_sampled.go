@@ -81,9 +81,9 @@ func (w *Wait) describeLook(look *model.CQState, state *model.State[model.Entrie
 		written = min(written, entries.LastEvent)
 	}
 	look.CompletionAge = look.Time - written
-	// An entry that is written to an armed CQ raises an event. That it has not is not the program's doing.
-	raises := entries.Armed == event.ArmedNext || entries.Armed == event.ArmedSolicited && entries.Solicited > 0
-	if raises && state.Before >= w.Start && state.Start == state.Since {
+	armed := entries.Armed == event.ArmedNext || entries.Armed == event.ArmedSolicited && entries.Solicited > 0 ||
+		entries.Armed == event.ArmedUnknown && w.Delivery != nil && w.Delivery.From.ID() == entries.CQ
+	if armed && w.Host.DriverOf(w.Device()).ArmingRaisesEvent {
 		look.Undelivered = 1
 	}
 }

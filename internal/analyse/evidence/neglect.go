@@ -91,7 +91,7 @@ func (j *Job) gatherNeglect() {
 func (j *Job) addNeglect(host *merge.Host, cq *model.CQ, entries *model.State[model.Entries]) {
 	i := slices.IndexFunc(cq.QPs, func(qp *model.QP) bool { return qp.QPN == entries.Is.QPN && qp.AliveDuring(entries.Span) })
 	// A datagram's sender is not known, and libraries leave their keep-alives lying.
-	if i < 0 || entries.Duration() < host.Threshold || cq.QPs[i].Datagram() || failedBy(cq.QPs[i], entries.Middle()) {
+	if i < 0 || tooShort(host, entries.Span) || cq.QPs[i].Datagram() || failedBy(cq.QPs[i], entries.Middle()) {
 		return
 	}
 	end := merge.End{Host: host, QP: cq.QPs[i]}
@@ -142,7 +142,7 @@ func isFull(sends *event.SendQueue) bool {
 
 func (j *Job) addFull(end merge.End, sends *model.State[event.SendQueue]) {
 	qp := end.QP
-	if sends.Duration() < end.Host.Threshold || qp.Send == nil || failedBy(qp, sends.Middle()) {
+	if tooShort(end.Host, sends.Span) || qp.Send == nil || failedBy(qp, sends.Middle()) {
 		return
 	}
 	full := &Full{Sends: sends}
@@ -159,3 +159,8 @@ func (j *Job) addFull(end merge.End, sends *model.State[event.SendQueue]) {
 
 // readingSlack allows for two things that happen together being noticed by different readings.
 func readingSlack(host *merge.Host) time.Duration { return 2 * time.Duration(host.Meta.QueuePeriod) }
+
+// tooShort is true of a stop that ended before the threads could be sampled. A lost CPU would explain it as well as the program.
+func tooShort(host *merge.Host, span model.Span) bool {
+	return span.Duration() < max(host.Threshold, readingSlack(host))
+}

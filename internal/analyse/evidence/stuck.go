@@ -33,6 +33,26 @@ func (j *Job) gatherStuck() {
 	}
 }
 
+// noteStepsOfStops files the steps of senders' counters that came during a stop. They are judged with it.
+func (j *Job) noteStepsOfStops() {
+	for _, stops := range j.stuck {
+		for _, stuck := range stops {
+			for _, step := range StepsOf(stuck.Sender, stuck.Sends.Outer(), senderRetries...) {
+				j.stepsOfStops[step] = true
+			}
+		}
+	}
+}
+
+// takenByStop reports whether a step came during a stop that may account for it, while a QP's own sends were in sight.
+// A QP that stood with unsignalled sends may have been held up too.
+func (j *Job) takenByStop(end merge.End, step *model.CounterStep) bool {
+	inDoubt := func(q *event.SendQueue) bool {
+		return q.Motion == event.Unreadable || q.Motion == event.Still && q.Work == event.WorkUnknown
+	}
+	return j.stepsOfStops[step] && len(end.QP.Sends) > 0 && end.QP.Sends.Chief(step.Span, inDoubt) == nil
+}
+
 func retriedFor(qp *model.QP, span model.Span) (total time.Duration) {
 	for _, episode := range model.During(qp.Episodes, span) {
 		total += span.Overlap(episode.Span)
@@ -84,7 +104,7 @@ func (j *Job) stuckRetry(stuck *Stuck, reason Reason) *Retry {
 	if !isCounted(stuck.Sender) {
 		return nil
 	}
-	held := holdUp{j, stuck.Sends.Outer(), stuck.Sends.Open}
+	held := holdUp{j, stuck.Sends.Outer(), stuck.Sends.Open, true}
 	fits := filter(held.fits(stuck.Sender, reason), func(f fit) bool { return f.step.Meaning != driver.NoReceivePosted })
 	if len(fits) == 0 {
 		return nil
@@ -150,7 +170,9 @@ func (w *Wait) stuckRetry(reason Reason, borrowed bool) (best *Retry) {
 // stops lists the stops of the wait's QPs that could have held it up.
 func (w *Wait) stops() (stops []*Stuck) {
 	for _, qp := range w.stuck {
-		stops = append(stops, filter(model.During(w.Job.stuck[qp], w.Span), func(stuck *Stuck) bool { return !w.endedDespite(stuck.Sends.Span) })...)
+		stops = append(stops, filter(model.During(w.Job.stuck[qp], w.Span), func(stuck *Stuck) bool {
+			return !w.endedDespite(stuck.Sends.Span) && 2*w.Overlap(stuck.Sends.Span) >= min(w.Duration(), stuck.Sends.Duration())
+		})...)
 	}
 	return stops
 }

@@ -111,8 +111,7 @@ func (j *Job) isNews(end merge.End, step *model.CounterStep) bool {
 		_, traced := j.Peer(end.QP)
 		return !traced && len(StepsOf(end, step.Span, driver.RNRReceived)) == 0
 	}
-	if j.stopAt(end, model.Instant(step.End)) != nil {
-		// That stop has been judged, with this step before it.
+	if j.takenByStop(end, step) {
 		return false
 	}
 	// A program that sleeps on its CQ would have had a long wait, had the timeout cost anything.

@@ -110,8 +110,10 @@ func judgeUnraised(w *evidence.Wait) []Claim {
 		due.End = d.Time
 	}
 	share := w.Overlap(due)
-	return []Claim{{Share: share, Culprit: w.Host, Facts: Facts{EventUnraised{share}}}}
+	return []Claim{{Share: share, Culprit: w.Host, Facts: Facts{EventUnraised{share}, armedAfterEntry}}}
 }
+
+var armedAfterEntry = notExcluded("armed-after-entry", "that the CQ was armed only after the entry was written, on an adapter that then raises no event")
 
 // EventUnraised is an entry in an armed CQ, for which no interrupt was handled.
 type EventUnraised struct {
@@ -120,7 +122,7 @@ type EventUnraised struct {
 
 func (f EventUnraised) Tell(t *fact.Text) {
 	t.Say("A completion lay in the armed CQ of %s for %s, and no event came for it.", t.Waiter(), units.Duration(f.Duration))
-	t.Show("The CQ was armed before the entry was written, and the driver had not yet taken up an event.")
+	t.Show("Readings showed the entry and the arming, and the driver had not yet taken up an event.")
 	t.Advice = "Check the CQ's moderation (ibv_modify_cq), and that the CPU of its interrupt is not running with interrupts off."
 }
 

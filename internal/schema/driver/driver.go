@@ -40,6 +40,8 @@ type Quirks struct {
 	FirstFlushIsError bool
 	// DirectDoorbells: a program may post and arm without calling libibverbs.
 	DirectDoorbells bool
+	// ArmingRaisesEvent: arming a CQ that holds entries raises an event, so an armed one with entries has an event due.
+	ArmingRaisesEvent bool
 	// CountersPerQP: a QP can be given counters of its own.
 	CountersPerQP bool
 	// FreeRunningACKTimer: the timer is not restarted for each send, and runs on during an RNR wait.

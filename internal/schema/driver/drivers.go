@@ -15,7 +15,10 @@ var mlx5 = Driver{
 	DeliveryProbes: event.SeesMlx5, ReadableQueues: true,
 	// As published for ConnectX-5 and -6 on RoCE, with the firmware's defaults.
 	Timers: Timers{LowestACKCode: 16, ACKFactor: 2, FirstAdaptiveResend: 70 * time.Millisecond},
-	Quirks: Quirks{FirstFlushIsError: true, DirectDoorbells: true, CountersPerQP: true, DEVX: true, DropsCountAsNoReceive: true, Switchdev: true},
+	Quirks: Quirks{
+		FirstFlushIsError: true, DirectDoorbells: true, ArmingRaisesEvent: true,
+		CountersPerQP: true, DEVX: true, DropsCountAsNoReceive: true, Switchdev: true,
+	},
 	Counters: map[string]Meaning{
 		"rnr_nak_retry_err":              RNRReceived,
 		"out_of_buffer":                  NoReceivePosted,
