@@ -19,6 +19,28 @@ int peek(u64 *args)
 	return size > sizeof(peeked) || bpf_probe_read_kernel(peeked, size, (void *)args[0]);
 }
 
+enum { GATHERED_SPANS = 64, GATHERED_SIZE = 16 };
+
+struct {
+	u64 address, size;
+} gather_spans[GATHERED_SPANS];
+u8 gathered[GATHERED_SPANS][GATHERED_SIZE];
+
+// gather(count) copies many short spans of kernel memory, in order.
+SEC("raw_tp")
+int gather(u64 *args)
+{
+	u64 count = args[0];
+
+	for (int i = 0; i < GATHERED_SPANS && i < count; i++) {
+		u64 size = gather_spans[i].size;
+
+		if (size > GATHERED_SIZE || bpf_probe_read_kernel(gathered[i], size, (void *)gather_spans[i].address))
+			return 1;
+	}
+	return 0;
+}
+
 // own_pid gives the caller's pid as the probes see it.
 SEC("raw_tp")
 int own_pid(u64 *args)

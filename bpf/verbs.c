@@ -17,6 +17,13 @@ static __noinline struct thread *enter_verb(u8 verb)
 	return thread;
 }
 
+// A process's objects are torn down by whoever last lets go of its memory, which may be the recorder that was reading it.
+static __always_inline void enter_teardown(u8 verb)
+{
+	if (uses_rdma(bpf_get_current_pid_tgid() >> 32))
+		enter_verb(verb);
+}
+
 static __always_inline struct thread *thread_in_verb(u32 tid)
 {
 	struct thread *thread = find_thread(tid);
@@ -85,7 +92,7 @@ ON_ENTRY(dereg_mr, 2)
 {
 	// Kernel users have no udata, and their task is a bystander.
 	if (arg2)
-		enter_verb(VERB_DEREG_MR);
+		enter_teardown(VERB_DEREG_MR);
 }
 
 ON_ENTRY(create_cq, 1)
@@ -111,14 +118,14 @@ ON_ENTRY(create_ah, 1)
 ON_ENTRY(destroy_cq, 2)
 {
 	if (arg2)
-		enter_verb(VERB_DESTROY_CQ);
+		enter_teardown(VERB_DESTROY_CQ);
 	forget_cq(arg1);
 }
 
 ON_ENTRY(destroy_qp, 2)
 {
 	if (arg2)
-		enter_verb(VERB_DESTROY_QP);
+		enter_teardown(VERB_DESTROY_QP);
 	save_verbs_entries(arg1);
 	forget_qp(arg1);
 }

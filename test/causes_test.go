@@ -29,7 +29,7 @@ func testCauses(t *testing.T, g *guest) {
 		link = addDelayedLink(t, g)
 	}
 	playScenarios(t, g, "", slices.Concat(rnrScenarios(g, link), latePeerScenarios(g), wakeupScenarios(g),
-		schedulerScenarios(g), failureScenarios(g), verbScenarios(g)))
+		schedulerScenarios(g), failureScenarios(g), verbScenarios(g), rxeRingScenarios(g)))
 	for causes, want := range map[string]int{"cm-backlog,rnr-retry": 3, "any": 3, "cm-backlog,qp-contention": 0, "rnr": 2} {
 		got := g.onHost("report", "--fail-on", causes, "t.rdt")
 		// The kernel may skip a probe, and a gate that nothing matched must then fail.
@@ -165,5 +165,6 @@ func testCausesByCounters(t *testing.T, g *guest) {
 		play("failure peer-gone", confirmed("retry-exceeded", "Its entry in the CQ has status 12")),
 		play("failure endless-retry", likely("retransmit", "completer_retry_err", "timeout 15 = 134.22 ms", "port-wide").hung()),
 		play("failure small-receive", confirmed("completion-error").after("server"), confirmed("completion-error").of("server")),
+		read("rings unsignalled", wantNothingOfUnsignalled),
 	})
 }

@@ -20,7 +20,8 @@ func init() {
 
 func testCausesOnConnectX(t *testing.T, g *guest) {
 	g.randomizeAddresses()
-	playScenarios(t, g, "", slices.Concat(mlx5RNRScenarios(g), mlx5LossScenarios(g), mlx5WaitScenarios(g), mlx5QueueScenarios(g), mlx5FailureScenarios(g)))
+	playScenarios(t, g, "", slices.Concat(mlx5RNRScenarios(g), mlx5LossScenarios(g), mlx5WaitScenarios(g), mlx5QueueScenarios(g), mlx5FailureScenarios(g),
+		mlx5RingScenarios(g)))
 }
 
 // A receive queue that stays empty for 980 ms is sure to be read so. That costs two RNR waits.

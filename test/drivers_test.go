@@ -82,6 +82,7 @@ func testDriverFaults(t *testing.T, g *guest) {
 		with dropped "path=hfi1 drop_after=6 drop=1" failure healthy
 		with wrong-qpn path=hfi1 failure wrong-qpn
 		with unarmed path=hfi1 wakeup never-rearmed
+		with payloads path=hfi1 rings payloads
 
 		standin reset
 		ibv_rc_pingpong -d standin0 -e >/dev/null & echo server.pid=$! >fatal
@@ -111,4 +112,5 @@ func testDriverFaults(t *testing.T, g *guest) {
 	wantContains(t, of("wrong-qpn", "retry-exceeded")[0].words(), fmt.Sprintf("LID %d", standin.LID))
 	of("unarmed", "missed-wakeup")
 	of("fatal", "async-error")
+	wantPayloadsUnread("stuck")(g.readingsOf(t, "t.rdt", g.read("payloads")+"status=0\n"))
 }

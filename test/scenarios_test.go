@@ -15,6 +15,8 @@ import (
 type scenario struct {
 	command string
 	want    []verdict
+	// readings, if set, checks the events of its queues in place of its findings.
+	readings func(readings)
 }
 
 // A verdict describes findings. Only failures count however short they are.
@@ -39,7 +41,7 @@ type verdict struct {
 
 var failureCauses = []string{"retry-exceeded", "rnr-exceeded", "completion-error", "cq-overrun", "async-error"}
 
-func play(command string, want ...verdict) scenario { return scenario{command, want} }
+func play(command string, want ...verdict) scenario { return scenario{command: command, want: want} }
 
 func confirmed(cause string, words ...string) verdict {
 	return verdict{role: "client", cause: cause, confidence: "confirmed", words: words}
@@ -84,7 +86,13 @@ func playScenarios(t *testing.T, g *guest, flags string, scenarios []scenario) *
 	r.wantComplete()
 	for i, s := range scenarios {
 		output := g.read(fmt.Sprintf("%d.out", i))
-		t.Run(s.command, func(t *testing.T) { s.judge(t, r, output) })
+		t.Run(s.command, func(t *testing.T) {
+			if s.readings != nil {
+				s.readings(g.readingsOf(t, "t.rdt", output))
+			} else {
+				s.judge(t, r, output)
+			}
+		})
 	}
 	for _, f := range r.where(func(f finding) bool { return f.PID == 0 }) {
 		t.Errorf("finding %d (%s) names no process: %s", f.ID, f.Cause, f.Summary)

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/rdmatrace/rdmatrace/internal/record/host"
-	"github.com/rdmatrace/rdmatrace/tracer/internal/probes"
 	"github.com/rdmatrace/rdmatrace/tracer/internal/queues"
 )
 
@@ -36,7 +35,7 @@ func openQueues(t *Tracer) (source, error) {
 		questions: make(chan queues.Context, mostQuestions), answers: make(chan queues.Context, mostQuestions),
 	}
 	q.sampler = queues.NewSampler(queues.Host{
-		Now: now, Process: queues.OfProcess, Kernel: kernelMemory{t.probes}, HidesDrivers: t.options.NoDriverProbes, Ask: q.ask,
+		Now: now, Process: queues.OfProcess, Kernel: t.probes.KernelMemory(), HidesDrivers: t.options.NoDriverProbes, Ask: q.ask,
 		Emit: t.Emit, Edge: q.tellEdge,
 		Quiet: func(pid, since int64, polled map[int64]uint64) {
 			t.notices.quiet.tell(quietProcess{pid: int(pid), since: since, polled: polled})
@@ -117,18 +116,4 @@ func (q *queueSource) poll(r round) time.Duration {
 func (q *queueSource) close() {
 	close(q.stop)
 	q.asking.Wait()
-}
-
-// kernelMemory holds the rings of Soft-RoCE and rdmavt.
-type kernelMemory struct{ probes *probes.Set }
-
-func (k kernelMemory) Read(into []byte, spans []queues.Span) error {
-	for _, span := range spans {
-		copied, err := k.probes.Peek(span.Address, uint32(span.Size))
-		if err != nil {
-			return err
-		}
-		into = into[copy(into, copied):]
-	}
-	return nil
 }

@@ -15,6 +15,8 @@ import (
 const (
 	// The CQs of an overdue wait are looked at less often as it ages, so that idle servers cost little.
 	longestCQLook = int64(500 * time.Millisecond)
+	// restPerCQ spaces them further for a thread that waits on thousands.
+	restPerCQ = int64(2 * time.Millisecond)
 	// matchesPerLook bounds the search for the channels of threads that sleep in poll or epoll.
 	matchesPerLook = 8192
 	// waitPerChannel is how long a wait lasts for each channel that it is checked against, to bound that cost.
@@ -96,11 +98,14 @@ func (w *watchdog) inspectOverdue(last bool) {
 		if wait.Unchecked > 0 && (at-wait.Start >= wait.Unchecked*waitPerChannel || last) {
 			w.findAllChannels(thread, at)
 		}
+		rested := at
 		for _, channel := range wait.Channels {
 			for _, cq := range channel.CQs {
 				w.fail(w.probes.InspectCQ(thread.TID, cq.Address, w.queueKeeper(cq.Device)))
+				rested += restPerCQ
 			}
 		}
+		wait.NextLook = max(wait.NextLook, rested)
 	}
 }
 

@@ -61,8 +61,9 @@ type Monitor struct {
 	// listedAt is when the devices were last asked for.
 	listedAt atomic.Int64
 
-	samples, checks, polls                             pacer
+	samples, checks, polls, dumps                      pacer
 	wantSample, wantSlowSample, wantCheck, wantRefresh request
+	wantContexts                                       request
 	stop                                               chan struct{}
 	running                                            sync.WaitGroup
 	closeOnce                                          sync.Once
@@ -86,6 +87,7 @@ func (s system) newMonitor(options MonitorOptions) (*Monitor, error) {
 	m := &Monitor{
 		options: options, system: s, stop: make(chan struct{}),
 		wantSample: newRequest(), wantSlowSample: newRequest(), wantCheck: newRequest(), wantRefresh: newRequest(),
+		wantContexts: newRequest(),
 	}
 	for _, link := range m.links() {
 		opened, err := s.netlink()
@@ -223,6 +225,10 @@ func (m *Monitor) checkLoop() {
 			return
 		case <-m.nextPoll():
 			m.polls.run(m.pollQPs)
+			continue
+		case <-m.wantContexts:
+			m.dumps.run(m.readContexts)
+			m.sleep(m.dumps.wait(checkGap), nil)
 			continue
 		case <-m.wantCheck:
 		case <-m.wantRefresh:

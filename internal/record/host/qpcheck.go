@@ -14,7 +14,7 @@ import (
 	"github.com/rdmatrace/rdmatrace/internal/schema/facts"
 )
 
-// maxRawPerCheck bounds the firmware dumps of one check. The rest are left to later checks.
+// maxRawPerCheck bounds the firmware dumps of one check, and of each turn that makes up for the rest.
 const maxRawPerCheck = 128
 
 // watchedQP is a traced QP as it was last reported.
@@ -94,6 +94,18 @@ func (m *Monitor) checkDevice(device *watchedDevice) {
 	}
 }
 
+// readContexts goes on with the dumps that a check has left. Listing the QPs again would cost a command for each.
+func (m *Monitor) readContexts() {
+	dumps := 0
+	for _, device := range m.devices() {
+		for _, watched := range device.qps {
+			if watched.wantsContext && !device.removed.Load() && dumps <= maxRawPerCheck {
+				m.observe(device, watched.QP, monotonic(), &dumps)
+			}
+		}
+	}
+}
+
 // observe reports a QP if there is anything new to say of it.
 func (m *Monitor) observe(device *watchedDevice, qp QP, now int64, dumps *int) *watchedQP {
 	watched := device.qps[qp.QPN]
@@ -104,7 +116,7 @@ func (m *Monitor) observe(device *watchedDevice, qp QP, now int64, dumps *int) *
 	attr, gid := qp.attributes(), ""
 	if watched.wantsContext && !device.noRawQPs {
 		if *dumps++; *dumps > maxRawPerCheck {
-			m.wantRefresh.make()
+			m.wantContexts.make()
 		} else {
 			watched.wantsContext = false
 			if context := m.firmwareContext(device, qp); context != nil {

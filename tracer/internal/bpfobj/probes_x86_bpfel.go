@@ -564,6 +564,7 @@ const (
 	ProbesProgFexitVerbOf1Done          = "fexit_verb_of_1_done"
 	ProbesProgFexitVerbOf2Done          = "fexit_verb_of_2_done"
 	ProbesProgFexitVerbOf4Done          = "fexit_verb_of_4_done"
+	ProbesProgGather                    = "gather"
 	ProbesProgHfi1Interrupt             = "hfi1_interrupt"
 	ProbesProgInspectCq                 = "inspect_cq"
 	ProbesProgInspectThread             = "inspect_thread"
@@ -665,6 +666,8 @@ const (
 	ProbesVarExportedUcmCommand         = "exported_ucm_command"
 	ProbesVarExportedWaitRecord         = "exported_wait_record"
 	ProbesVarExportedWaitingRecord      = "exported_waiting_record"
+	ProbesVarGatherSpans                = "gather_spans"
+	ProbesVarGathered                   = "gathered"
 	ProbesVarLayout                     = "layout"
 	ProbesVarLeftOut                    = "left_out"
 	ProbesVarLossAccounts               = "loss_accounts"
@@ -771,6 +774,7 @@ type ProbesProgramSpecs struct {
 	FexitVerbOf1Done         *ebpf.ProgramSpec `ebpf:"fexit_verb_of_1_done"`
 	FexitVerbOf2Done         *ebpf.ProgramSpec `ebpf:"fexit_verb_of_2_done"`
 	FexitVerbOf4Done         *ebpf.ProgramSpec `ebpf:"fexit_verb_of_4_done"`
+	Gather                   *ebpf.ProgramSpec `ebpf:"gather"`
 	Hfi1Interrupt            *ebpf.ProgramSpec `ebpf:"hfi1_interrupt"`
 	InspectCq                *ebpf.ProgramSpec `ebpf:"inspect_cq"`
 	InspectThread            *ebpf.ProgramSpec `ebpf:"inspect_thread"`
@@ -896,6 +900,8 @@ type ProbesVariableSpecs struct {
 	ExportedUcmCommand         *ebpf.VariableSpec `ebpf:"exported_ucm_command"`
 	ExportedWaitRecord         *ebpf.VariableSpec `ebpf:"exported_wait_record"`
 	ExportedWaitingRecord      *ebpf.VariableSpec `ebpf:"exported_waiting_record"`
+	GatherSpans                *ebpf.VariableSpec `ebpf:"gather_spans"`
+	Gathered                   *ebpf.VariableSpec `ebpf:"gathered"`
 	Layout                     *ebpf.VariableSpec `ebpf:"layout"`
 	LeftOut                    *ebpf.VariableSpec `ebpf:"left_out"`
 	LossAccounts               *ebpf.VariableSpec `ebpf:"loss_accounts"`
@@ -996,6 +1002,8 @@ type ProbesVariables struct {
 	ExportedUcmCommand         *ebpf.Variable `ebpf:"exported_ucm_command"`
 	ExportedWaitRecord         *ebpf.Variable `ebpf:"exported_wait_record"`
 	ExportedWaitingRecord      *ebpf.Variable `ebpf:"exported_waiting_record"`
+	GatherSpans                *ebpf.Variable `ebpf:"gather_spans"`
+	Gathered                   *ebpf.Variable `ebpf:"gathered"`
 	Layout                     *ebpf.Variable `ebpf:"layout"`
 	LeftOut                    *ebpf.Variable `ebpf:"left_out"`
 	LossAccounts               *ebpf.Variable `ebpf:"loss_accounts"`
@@ -1064,6 +1072,7 @@ type ProbesPrograms struct {
 	FexitVerbOf1Done         *ebpf.Program `ebpf:"fexit_verb_of_1_done"`
 	FexitVerbOf2Done         *ebpf.Program `ebpf:"fexit_verb_of_2_done"`
 	FexitVerbOf4Done         *ebpf.Program `ebpf:"fexit_verb_of_4_done"`
+	Gather                   *ebpf.Program `ebpf:"gather"`
 	Hfi1Interrupt            *ebpf.Program `ebpf:"hfi1_interrupt"`
 	InspectCq                *ebpf.Program `ebpf:"inspect_cq"`
 	InspectThread            *ebpf.Program `ebpf:"inspect_thread"`
@@ -1188,6 +1197,7 @@ func (p *ProbesPrograms) Close() error {
 		p.FexitVerbOf1Done,
 		p.FexitVerbOf2Done,
 		p.FexitVerbOf4Done,
+		p.Gather,
 		p.Hfi1Interrupt,
 		p.InspectCq,
 		p.InspectThread,

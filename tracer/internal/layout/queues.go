@@ -53,16 +53,16 @@ type Mlx5 struct {
 // Mlx5Queue is the pointers to a queue's ib_umem and to its page of doorbell records. The record's bus address follows that.
 type Mlx5Queue struct{ Memory, RecordPage uint32 }
 
-// Rxe is offsets from an ib_qp or an ib_srq. If Witness is not 0, Acknowledged holds only where that points to the rxe_qp.
+// Rxe is offsets from an ib_qp or an ib_srq. If Witness is not 0, Acknowledged and Messages hold only where that points to the rxe_qp.
 type Rxe struct {
 	SignalType, Sends, Receives, Shared uint32
-	Acknowledged, Witness               uint32
+	Acknowledged, Messages, Witness     uint32
 }
 
 // Rdmavt is offsets in an rvt_qp, an rvt_srq and an rvt_rq, and the sizes of a send request's parts.
 type Rdmavt struct {
 	Sends, SendCount, SendSegments, Head, Last, Flags, Acknowledged uint32
-	Receives, Shared                                                uint32
+	Receives, Shared, Messages                                      uint32
 	ReceiveRing, ReceiveCount, ReceiveSegments                      uint32
 	RequestSize, SegmentSize                                        uint32
 }
@@ -88,9 +88,9 @@ func (l *Layout) findRxeQueues(r *resolver) {
 	if r.size("rxe_qp") != 0 {
 		l.Rxe = Rxe{
 			SignalType: r.or("rxe_qp.sq_sig_type", 0), Sends: r.or("rxe_qp.sq.queue", 0), Receives: r.or("rxe_qp.rq.queue", 0),
-			Acknowledged: r.or("rxe_qp.comp.psn", 0), Shared: r.or("rxe_srq.rq.queue", 0),
+			Acknowledged: r.or("rxe_qp.comp.psn", 0), Messages: r.or("rxe_qp.resp.msn", 0), Shared: r.or("rxe_srq.rq.queue", 0),
 		}
-		for _, offset := range []*uint32{&l.Rxe.SignalType, &l.Rxe.Sends, &l.Rxe.Receives, &l.Rxe.Acknowledged} {
+		for _, offset := range []*uint32{&l.Rxe.SignalType, &l.Rxe.Sends, &l.Rxe.Receives, &l.Rxe.Acknowledged, &l.Rxe.Messages} {
 			*offset -= min(*offset, l.Probes.RxeQpIbqp)
 		}
 		return
@@ -109,6 +109,9 @@ func (l *Layout) findRxeQueues(r *resolver) {
 	task := x.Receives + 3*pointerSize + 2*addressVectorSize + aligned(listHeadSize+spinlock) + 3*r.size("sk_buff_head") + requesterSize
 	x.Witness = task + r.size("tasklet_struct") + aligned(4+spinlock)
 	x.Acknowledged = x.Witness + 3*pointerSize
+	// The completer has a task of the same size, and the responder's state comes before its count.
+	const completerSize = 32
+	x.Messages = x.Acknowledged + completerSize + (x.Acknowledged - task) + 4
 }
 
 // findRdmavtQueues falls back on 5.10's rvt_qp. Its parts begin on cache lines, which locks that are built for debugging outgrow.
@@ -124,7 +127,7 @@ func (l *Layout) findRdmavtQueues(r *resolver) {
 		Sends: r.or("rvt_qp.s_wq", sends), SendCount: r.or("rvt_qp.s_size", sends+40), SendSegments: r.or("rvt_qp.s_max_sge", sends+62),
 		Receives: r.or("rvt_qp.r_rq", responder+2*line), Head: r.or("rvt_qp.s_head", responder+4*line+4),
 		Flags: r.or("rvt_qp.s_flags", requester+4), Acknowledged: r.or("rvt_qp.s_last_psn", requester+88),
-		Last:        r.or("rvt_qp.s_last", requester+124),
+		Last: r.or("rvt_qp.s_last", requester+124), Messages: r.or("rvt_qp.r_msn", 0),
 		Shared:      r.or("rvt_srq.rq", (r.size("ib_srq")+line-1)&^(line-1)),
 		ReceiveRing: r.or("rvt_rq.wq", 0), ReceiveCount: r.or("rvt_rq.size", 16), ReceiveSegments: r.or("rvt_rq.max_sge", 20),
 		RequestSize: cmp.Or(r.size("rvt_swqe"), 112), SegmentSize: cmp.Or(r.size("rvt_sge"), 32),

@@ -31,7 +31,7 @@ func (l *Locator) rxeQP(qp *queues.QP, address uint64) (found bool) {
 	object := l.read(address, max(at.Receives, at.Witness)+pointerSize)
 	qp.SignalsAll = object.number(at.SignalType) == signalAll
 	if at.Acknowledged != 0 && (at.Witness == 0 || object.word(at.Witness) == address-uint64(l.layout.Probes.RxeQpIbqp)) {
-		qp.Acknowledged = address + uint64(at.Acknowledged)
+		qp.Acknowledged, qp.Messages = address+uint64(at.Acknowledged), address+uint64(at.Messages)
 	}
 	if qp.Send, found = l.rxeRing(object.word(at.Sends)); found && qp.Shared == 0 {
 		qp.Receive, found = l.rxeRing(object.word(at.Receives))
@@ -76,6 +76,9 @@ func (l *Locator) rdmavtQP(qp *queues.QP, address uint64) (found bool) {
 	object := l.read(address, at.Flags+4)
 	qp.SignalsAll = object.number(at.Flags)&signalsOnRequest == 0
 	qp.Acknowledged = address + uint64(at.Acknowledged)
+	if at.Messages != 0 {
+		qp.Messages = address + uint64(at.Messages)
+	}
 	qp.Send = queues.Ring{
 		Address: object.word(at.Sends), Entries: object.number(at.SendCount),
 		Stride: at.RequestSize + object.number(at.SendSegments)&0xff*at.SegmentSize,

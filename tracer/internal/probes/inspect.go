@@ -27,7 +27,7 @@ const (
 func (s *Set) loadInspectors() error {
 	for _, name := range []string{
 		bpfobj.ProbesProgOwnPid, bpfobj.ProbesProgInspectThread, bpfobj.ProbesProgMatchChannel,
-		bpfobj.ProbesProgInspectCq, bpfobj.ProbesProgPeek, bpfobj.ProbesProgAdoptObject,
+		bpfobj.ProbesProgInspectCq, bpfobj.ProbesProgPeek, bpfobj.ProbesProgGather, bpfobj.ProbesProgAdoptObject,
 		bpfobj.ProbesProgListDeviceFiles, bpfobj.ProbesProgAdoptThreads,
 	} {
 		if _, err := s.load(programKey{name: name}); err != nil {

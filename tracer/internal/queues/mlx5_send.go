@@ -43,6 +43,9 @@ func (s *mlx5Send) refresh() bool {
 	if wasDone && !grew && !first && s.trail.send.position <= s.last {
 		return true
 	}
+	if wasDone {
+		s.firmware.finishedAt = s.lastSeen()
+	}
 	s.used = s.used || grew || first && s.qp.Existing && !s.ring.blank()
 	// A queue cannot take more than a ring's worth while its oldest request stays.
 	raced := uint32(s.posted-before) > s.qp.Send.Entries && !first
@@ -50,6 +53,7 @@ func (s *mlx5Send) refresh() bool {
 	s.searched = first || !grew && !completed
 	if completed || raced {
 		s.firmware.forget()
+		s.firmware.finishedAt = s.lastSeen()
 		return false
 	}
 	s.walk()

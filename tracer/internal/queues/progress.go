@@ -59,6 +59,8 @@ type firmwareView struct {
 	idle        bool
 	idleAt      uint16
 	unavailable bool
+	// finishedAt is the last reading at which the queue had finished a request, or had none.
+	finishedAt int64
 }
 
 func (f *firmwareView) forget() {
@@ -92,11 +94,12 @@ func (s *mlx5Send) consultFirmware(still bool) {
 			if f.holdsUp() {
 				s.dates = dates{a.Time, f.seenAt}
 			}
-			f.progress = progress{}
+			f.progress, f.finishedAt = progress{}, a.Time
 		} else {
 			wasMoving := s.told == event.Moving && !f.holdsUp()
-			if f.note(s.queue, uint64(a.AcknowledgedPSN), a.Time); wasMoving && f.stuck && !still {
-				s.dates = f.dates
+			if f.note(s.queue, uint64(a.AcknowledgedPSN), a.Time); wasMoving && f.stuck {
+				// The posts hid when it stopped, which may have been at any time since it was last seen to finish work.
+				s.dates = dates{min(f.since, s.since), f.finishedAt}
 			}
 		}
 	}

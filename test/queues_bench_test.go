@@ -1,0 +1,71 @@
+package test
+
+import (
+	"bytes"
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	"github.com/rdmatrace/rdmatrace/internal/lab"
+)
+
+// The empty polls make a round as long as the model can serve quickly. The recorder's cost does not depend on it.
+const pollerBenchmark = benchFunctions + `
+	spin_ns() { rings spin --polls 3000 --iters $1 | sed -n s/client.ns_per_round=//p; }
+	spin_ns 100 >/dev/null
+	echo untraced $(spin_ns 2000)
+	start poller rdmatrace record -a -o poller.rdt
+	spin_ns 1000 >/dev/null
+	echo traced $(spin_ns 5000)
+	stop poller
+	cp poller.rdt /mnt
+`
+
+// The recorder's CPU time is read once it has given every queue its first state.
+const idleBenchmark = benchFunctions + `
+	cpu_ns() { cat /proc/$tracer/task/*/schedstat | awk '{ sum += $1 } END { printf "%.0f", sum }'; }
+	mkfifo made
+	rings idle --qps 10000 --cqs 10000 --rest-ms 10000000 --limit 0 >made & idler=$!
+	exec 4<made
+	while read -r line <&4 && [[ $line != *ready* ]]; do :; done
+	start idle rdmatrace record -p $idler -o idle.rdt
+	sleep 15
+	cpu=$(cpu_ns) began=$(date +%s%N)
+	sleep 20
+	echo cpu $(($(cpu_ns) - cpu))
+	echo elapsed $(($(date +%s%N) - began))
+	stop idle
+	cp idle.rdt /mnt
+`
+
+func BenchmarkQueuesOfAPoller(b *testing.B) {
+	shared := b.TempDir()
+	figure := measureInGuest(b, lab.Config{Kernel: lab.Linux61, Shared: shared, InstructionClock: true, Adapters: 1}, pollerBenchmark)
+	b.ReportMetric(figure["traced"]/figure["untraced"], "traced/untraced")
+	countEvents(b, filepath.Join(shared, "poller.rdt"))
+}
+
+func BenchmarkQueuesAtRest(b *testing.B) {
+	const queues = 3 * 10000
+	shared := b.TempDir()
+	figure := measureInGuest(b, lab.Config{Kernel: lab.Linux61, Shared: shared, InstructionClock: true, Adapters: 1}, idleBenchmark)
+	b.ReportMetric(100*figure["cpu"]/figure["elapsed"], "%-of-a-core")
+	b.ReportMetric(figure["idle.peak"]/1024, "peak-MiB")
+	path := filepath.Join(shared, "idle.rdt")
+	countEvents(b, path)
+	if still := countStillQueues(b, path); still < queues {
+		b.Errorf("%d of %d queues were read", still, queues)
+	}
+}
+
+func countStillQueues(b *testing.B, path string) (still int) {
+	rdmatrace, err := buildRdmatrace()
+	if err != nil {
+		b.Fatal(err)
+	}
+	output, err := exec.Command(rdmatrace, "export", "--format", "jsonl", "-o", "-", path).Output()
+	if err != nil {
+		b.Fatal(err)
+	}
+	return bytes.Count(output, []byte(`"motion":"still"`))
+}
