@@ -224,6 +224,7 @@ int watch_devx(u64 *args)
 		insert_devx_qp(args[0], &qp);
 	} else {
 		insert_cq(args[0], &cq);
+		note_cq_maker(bpf_get_current_task());
 	}
 	return 0;
 }

@@ -15,7 +15,7 @@ enum { false, true };
 #include <bpf/bpf_core_read.h>
 #include <bpf/bpf_helpers.h>
 
-enum { MAP_HASH = 1, MAP_ARRAY = 2, MAP_PERCPU_ARRAY = 6, MAP_LRU_HASH = 9, MAP_ARRAY_OF_MAPS = 12, MAP_RINGBUF = 27 };
+enum { MAP_HASH = 1, MAP_ARRAY = 2, MAP_PERCPU_ARRAY = 6, MAP_CGROUP_ARRAY = 8, MAP_LRU_HASH = 9, MAP_ARRAY_OF_MAPS = 12, MAP_RINGBUF = 27 };
 enum { UPDATE_ANY = 0, UPDATE_NOEXIST = 1, MAP_MMAPABLE = 1 << 10, RING_NO_WAKEUP = 1 };
 enum { TASK_RUNNING = 0, TASK_INTERRUPTIBLE = 1, TASK_UNINTERRUPTIBLE = 2, TASK_STOPPED_OR_TRACED = 4 | 8, TASK_FROZEN = 0x8000 };
 enum { PF_EXITING = 4, JOBCTL_TRAP_FREEZE = 1 << 23 };
@@ -38,11 +38,23 @@ struct rq {
 	struct task_struct *curr;
 	int cpu;
 };
+struct cgroup {
+	int level;
+};
+struct cgroup_subsys_state {
+	struct cgroup *cgroup;
+};
+struct task_group {
+	struct cgroup_subsys_state css;
+};
 struct cfs_rq {
 	struct rq *rq;
-	int throttle_count;
+	struct task_group *tg;
+	int throttled, throttle_count;
 };
 struct sched_entity {
+	u64 sum_exec_runtime;
+	struct sched_entity *parent;
 	struct cfs_rq *cfs_rq;
 };
 struct callback_head {
@@ -82,7 +94,8 @@ struct task_struct {
 	unsigned int policy;
 	struct mm_struct *mm;
 	int exit_code;
-	unsigned long jobctl;
+	unsigned long jobctl, nvcsw, nivcsw;
+	int on_cpu;
 	int pid;
 	int tgid;
 	char comm[16];

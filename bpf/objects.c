@@ -75,6 +75,7 @@ __noinline int admit_cq(u64 uobject)
 	if (cq && cq->ib_cq == ib_cq && cq->pid == fresh.pid && cq->channel == fresh.channel)
 		return true;
 	record.header.time = bpf_ktime_get_ns();
+	note_cq_maker(PEEK(u64, ib_cq + layout.cq_res_task));
 	record.channel = fresh.channel;
 	record.handle = PEEK(u64, uobject + layout.uobject_handle);
 	record.device = device_index(PEEK(u64, ib_cq + layout.cq_device));

@@ -19,5 +19,6 @@
 #include "rdmavt.c"
 #include "mlx5.c"
 #include "inspect.c"
+#include "threads.c"
 
 char licence[] SEC("license") = "Dual BSD/GPL";

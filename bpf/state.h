@@ -31,6 +31,7 @@ struct thread {
 	u8 asleep, stopped, introduced, announced;
 	// polls: it has slept in poll or epoll on channel. polled: the wait for its next read is already counted.
 	u8 polls, polled, slept_before_attach;
+	u8 made_cq;
 	u64 start, size;
 	u64 channel, cq;
 	u64 slept, notified, woken, ran;
@@ -136,16 +137,33 @@ static __always_inline bool uses_rdma(u32 pid)
 	return state && *state & USES_RDMA;
 }
 
+// The cgroup of --cgroup, if it is of version 2.
+TABLE(traced_cgroup, MAP_CGROUP_ARRAY, 1, u32, u32);
+
+static __always_inline bool in_traced_cgroup(u32 pid)
+{
+	return bpf_current_task_under_cgroup(&traced_cgroup, 0) == 1 && bpf_get_current_pid_tgid() >> 32 == pid;
+}
+
 // enrol is for a process that has just used RDMA. It reports whether that process is traced.
 static __always_inline bool enrol(u32 pid)
 {
 	u8 *state = traced_byte(pid);
 
-	if (!state || !pid || !(*state || trace_all))
+	if (!state || !pid || !(*state || trace_all || in_traced_cgroup(pid)))
 		return false;
 	if (!(*state & USES_RDMA))
 		*state = FOLLOWED | USES_RDMA;
 	return true;
+}
+
+// note_cq_maker marks a thread as one that drives the queues. Libraries' helpers make QPs, but not CQs.
+static __always_inline void note_cq_maker(u64 task)
+{
+	struct thread *thread = find_thread(BPF_CORE_READ((struct task_struct *)task, pid));
+
+	if (thread)
+		thread->made_cq = true;
 }
 
 static __always_inline struct cpu *this_cpu(void)

@@ -27,9 +27,13 @@ func (t *Tracer) takeStock(options Options) error {
 		if err := t.probes.FollowAll(); err != nil {
 			return err
 		}
-	} else if len(options.PIDs) == 0 {
+	} else if len(options.PIDs) == 0 && options.Cgroup == "" {
 		return nil
 	}
+	return t.adoptProcesses(t.probes.Follows)
+}
+
+func (t *Tracer) adoptProcesses(wanted func(pid int) bool) error {
 	t.decoder.TakingStock = true
 	defer func() { t.decoder.TakingStock = false }()
 	files, err := t.probes.DeviceFiles()
@@ -40,7 +44,7 @@ func (t *Tracer) takeStock(options Options) error {
 	verbs, bypass := deviceNumbers("infiniband_verbs/uverbs*"), deviceNumbers("hfi1*/hfi1_*")
 	connections := deviceNumbers("misc/rdma_cm")
 	for _, file := range files {
-		if !t.probes.Follows(int(file.Pid)) {
+		if !wanted(int(file.Pid)) {
 			continue
 		}
 		if bypass[file.Rdev] {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/rdmatrace/rdmatrace/internal/record/ranks"
 	"github.com/rdmatrace/rdmatrace/internal/schema/event"
 	"github.com/rdmatrace/rdmatrace/tracer/internal/decode"
 	"github.com/rdmatrace/rdmatrace/tracer/internal/locate"
@@ -21,12 +22,18 @@ type listener struct {
 	locator *locate.Locator
 }
 
-func (l listener) ProcessFound(pid int64) string {
+func (l listener) ProcessFound(pid int64) (event.Process, string) {
 	l.notices.process.tell(int(pid))
 	// A process that has gone already is known by its name alone.
 	command, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
 	command = bytes.TrimRight(command[:min(len(command), longestCommand)], "\x00")
-	return string(bytes.ReplaceAll(command, []byte{0}, []byte{' '}))
+	process := event.Process{PID: pid}
+	// Of its environment, nothing but this number is kept.
+	environment, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid))
+	if rank, ranked := ranks.RankIn(string(environment)); ranked {
+		process.Ranked, process.Rank = 1, int64(rank)
+	}
+	return process, string(bytes.ReplaceAll(command, []byte{0}, []byte{' '}))
 }
 
 func (l listener) ExistingAttributes(index int64, ibQP uint64) (event.QPAttr, string) {
@@ -55,7 +62,7 @@ func (l listener) Relieved() {
 }
 
 func (l listener) Overdue(thread *decode.Thread) {
-	l.notices.stuck.tell(stuckThread{pid: thread.PID, tid: thread.TID, sp: thread.Overdue.SP, pc: thread.Overdue.PC})
+	l.notices.stuck.tell(stuckThread{pid: thread.PID, tid: thread.TID, since: thread.Overdue.Start, sp: thread.Overdue.SP, pc: thread.Overdue.PC})
 	if thread.Overdue.Verb.OnChannel() {
 		l.notices.stallEdge.tell(struct{}{})
 	}

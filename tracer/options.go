@@ -16,6 +16,9 @@ type Options struct {
 	// OwnUserOnly stops following a process, and its descendants, once it runs a set-uid or set-gid program.
 	// It is for a recorder that has more rights than the user whom it serves.
 	OwnUserOnly bool
+	// Cgroup traces the processes in a cgroup and beneath it, and those that join later.
+	// It is a folder under /sys/fs/cgroup, or a path as /proc/PID/cgroup has it.
+	Cgroup string
 	// Stall is how long a wait lasts before it is looked into. 0 means 10 ms.
 	Stall time.Duration
 	// Calls also probes posts and arming in user space, and samples threads.

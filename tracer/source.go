@@ -17,6 +17,7 @@ import (
 // Each function gives nil if the options do not ask for its source. It runs before any process is
 // followed and before the trace has a header, so it may listen to notices, but not emit events yet.
 var sources = []func(*Tracer) (source, error){
+	openCgroup,
 	openNews,
 	openCounters,
 	openAuditor,
@@ -28,6 +29,7 @@ var sources = []func(*Tracer) (source, error){
 	openUnmapped,
 	openCalls,
 	openStacks,
+	openThreads,
 }
 
 // A source turns one view of the host into events, which it gives to Tracer.Emit. Its methods are
@@ -92,6 +94,8 @@ type notices struct {
 
 type stuckThread struct {
 	pid, tid int64
+	// since is the start of its wait.
+	since int64
 	// sp and pc are from the probes, or 0. The kernel tells them to others only of a thread that sleeps.
 	sp, pc uint64
 }

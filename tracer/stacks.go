@@ -26,8 +26,6 @@ type stackTaker struct {
 
 type stackRequest struct {
 	stuckThread
-	// copied dates the stack, so that one taken too late is not given to the stall that asked for it.
-	copied   int64
 	snapshot *ustack.Snapshot
 }
 
@@ -35,7 +33,7 @@ func openStacks(t *Tracer) (source, error) {
 	s := &stackTaker{wanted: make(chan stackRequest, stackBacklog), done: make(chan struct{})}
 	copied := make(chan stackRequest, stackBacklog)
 	go s.copyStacks(copied)
-	go s.symbolise(copied, t.Emit)
+	go s.symbolise(copied, t.symbolizer, t.Emit)
 	t.notices.stuck.listen(s.take)
 	return s, nil
 }
@@ -57,20 +55,17 @@ func (s *stackTaker) copyStacks(copied chan<- stackRequest) {
 			request.snapshot, err = ustack.CaptureAt(int(request.pid), int(request.tid), request.sp, request.pc)
 		}
 		if err == nil {
-			request.copied = now()
 			copied <- request
 		}
 	}
 }
 
-func (s *stackTaker) symbolise(copied <-chan stackRequest, emit func(...trace.Event)) {
+func (s *stackTaker) symbolise(copied <-chan stackRequest, symbolizer *ustack.Symbolizer, emit func(...trace.Event)) {
 	defer close(s.done)
-	symbolizer := ustack.NewSymbolizer()
 	for request := range copied {
-		frames := symbolizer.Frames(request.snapshot)
-		request.snapshot.Close()
+		at, frames := request.snapshot.Copied, symbolizer.Unwind(request.snapshot).Frames
 		if text, err := json.Marshal(frames); err == nil && len(frames) > 0 {
-			emit(event.NewText(request.copied, event.Stack{TID: request.tid}, string(text)))
+			emit(event.NewText(at, event.Stack{TID: request.tid, WaitAge: at - request.since}, string(text)))
 		}
 	}
 }

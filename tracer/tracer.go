@@ -18,6 +18,7 @@ import (
 
 	"github.com/rdmatrace/rdmatrace/internal/analyse/model"
 	"github.com/rdmatrace/rdmatrace/internal/record/host"
+	"github.com/rdmatrace/rdmatrace/internal/record/ustack"
 	"github.com/rdmatrace/rdmatrace/internal/schema/event"
 	"github.com/rdmatrace/rdmatrace/internal/schema/facts"
 	"github.com/rdmatrace/rdmatrace/trace"
@@ -26,6 +27,7 @@ import (
 	"github.com/rdmatrace/rdmatrace/tracer/internal/output"
 	"github.com/rdmatrace/rdmatrace/tracer/internal/probes"
 	"github.com/rdmatrace/rdmatrace/tracer/internal/queues"
+	"github.com/rdmatrace/rdmatrace/tracer/internal/threads"
 )
 
 // Tracer is a recording in progress. Its methods may be called from any goroutine.
@@ -39,6 +41,8 @@ type Tracer struct {
 	notices notices
 	// device describes a device by its index, even one that came later, or gives nil. It works once the trace has its header.
 	device func(index int64) *facts.Device
+	// symbolizer is shared, since it keeps the files that it has read.
+	symbolizer *ustack.Symbolizer
 
 	// These belong to the goroutine that runs the loop.
 	rings   *rings
@@ -61,7 +65,7 @@ func Start(out io.Writer, options Options) (_ *Tracer, err error) {
 	if options.Command == nil {
 		options.Command = os.Args
 	}
-	t := &Tracer{options: options, stop: make(chan struct{}), stopped: make(chan struct{})}
+	t := &Tracer{options: options, symbolizer: ustack.NewSymbolizer(), stop: make(chan struct{}), stopped: make(chan struct{})}
 	if t.probes, err = attach(options); err != nil {
 		return nil, err
 	}
@@ -151,8 +155,8 @@ func (t *Tracer) open(out io.Writer, options Options) (err error) {
 	t.meta = event.Meta{
 		ID: rand.Text(), Version: options.Version, Command: options.Command,
 		Stall: int64(options.Stall), CounterPeriod: int64(host.DefaultPeriod), Probes: t.probes.Outcomes,
-		QueuePeriod: int64(queues.Period),
-		StallsOnly:  options.StallsOnly, Calls: options.Calls, NoDriverProbes: options.NoDriverProbes,
+		QueuePeriod: int64(queues.Period), ThreadPeriod: int64(threads.Period),
+		StallsOnly: options.StallsOnly, Calls: options.Calls, NoDriverProbes: options.NoDriverProbes,
 	}
 	if t.meta.Host, err = host.Facts(); err != nil {
 		return err

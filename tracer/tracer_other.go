@@ -26,6 +26,9 @@ func Survey() ([]Probe, error) { return nil, errUnsupported }
 // Follow fails on this platform.
 func (*Tracer) Follow(int) error { return errUnsupported }
 
+// Settled is true on this platform.
+func (*Tracer) Settled() bool { return true }
+
 // Emit does nothing on this platform.
 func (*Tracer) Emit(...trace.Event) {}
 

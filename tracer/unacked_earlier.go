@@ -56,5 +56,5 @@ func sleepsIn(thread *decode.Thread, function string) bool {
 		return false
 	}
 	defer snapshot.Close()
-	return slices.ContainsFunc(ustack.NewSymbolizer().Frames(snapshot), func(frame event.Frame) bool { return frame.Function == function })
+	return slices.ContainsFunc(ustack.NewSymbolizer().Unwind(snapshot).Frames, func(frame event.Frame) bool { return frame.Function == function })
 }

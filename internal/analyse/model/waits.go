@@ -300,7 +300,7 @@ func (s *Summarizer) addEvidence(e *trace.Event) {
 	case event.KindStack:
 		if stack := event.As[event.Stack](e); stack.Sampled != 0 {
 			s.addSampledStack(e.Time, stack, e.Text)
-		} else if w := s.waitAt(stack.TID, e.Time); w != nil {
+		} else if w := s.waitAt(stack.TID, e.Time); w != nil && w.Start <= e.Time-stack.WaitAge {
 			w.Stack = s.parseStack(e.Text)
 		}
 	case event.KindUnacked:

@@ -9,6 +9,8 @@ import (
 	"os"
 	"strconv"
 	"strings"
+
+	"golang.org/x/sys/unix"
 )
 
 const (
@@ -21,8 +23,17 @@ var ErrNotAsleep = errors.New("the thread is not asleep in a system call")
 
 // Snapshot is a thread's stack and the code that it points into. It holds files open until Close.
 type Snapshot struct {
+	// Copied is when the copy was complete, on CLOCK_MONOTONIC.
+	Copied int64
+
 	pc, sp uint64
-	stack  []byte
+	// general is nil where only pc and sp are known.
+	general []uint64
+	// interrupted is set if pc is the next instruction to run, and does not follow a system call.
+	interrupted bool
+	// program is the path of the process's own executable.
+	program string
+	stack   []byte
 	// truncated is set if the stack goes on beyond the copy.
 	truncated bool
 	code      []*mapping
@@ -35,25 +46,30 @@ func Capture(pid, tid int) (*Snapshot, error) {
 	if err != nil {
 		return nil, fmt.Errorf("stack of thread %d: %w", tid, err)
 	}
-	s := &Snapshot{pc: before.pc, sp: before.sp}
-	if err := s.copyStack(task); err != nil {
-		return nil, fmt.Errorf("stack of thread %d: %w", tid, err)
-	}
-	if after, err := readSleep(task); err != nil || after != before {
-		return nil, fmt.Errorf("stack of thread %d: %w", tid, ErrNotAsleep)
-	}
-	s.openCode(tid)
-	return s, nil
+	return capture(pid, tid, Registers{PC: before.pc, SP: before.sp}, func() bool {
+		after, err := readSleep(task)
+		return err == nil && after == before
+	})
 }
 
 // CaptureAt copies the stack of a thread that is busy in the kernel or waiting for a CPU, given where
 // it left user space. The copy is true only if the thread is still in that call afterwards.
 func CaptureAt(pid, tid int, sp, pc uint64) (*Snapshot, error) {
-	s := &Snapshot{pc: pc, sp: sp}
-	if err := s.copyStack(taskFolder(pid, tid)); err != nil {
+	return capture(pid, tid, Registers{PC: pc, SP: sp}, func() bool { return true })
+}
+
+func capture(pid, tid int, registers Registers, unmoved func() bool) (s *Snapshot, err error) {
+	space, err := ReadSpace(pid, tid)
+	if err == nil {
+		s, err = space.Copy(registers)
+	}
+	if err == nil && !unmoved() {
+		err = ErrNotAsleep
+	}
+	if err != nil {
 		return nil, fmt.Errorf("stack of thread %d: %w", tid, err)
 	}
-	s.openCode(tid)
+	space.OpenCode(s)
 	return s, nil
 }
 
@@ -100,34 +116,44 @@ func readSleep(task string) (sleep, error) {
 	return s, err
 }
 
-func (s *Snapshot) copyStack(task string) error {
-	mappings, err := readMappings(task + "maps")
-	if err != nil {
-		return err
-	}
-	stack := findMapping(mappings, s.sp)
+func (s *Snapshot) copyStack(space *Space) error {
+	stack := findMapping(space.mappings, s.sp)
 	if stack == nil {
 		return errors.New("its stack pointer is in no mapping")
 	}
-	for _, m := range mappings {
-		if m.executable {
-			s.code = append(s.code, m)
-		}
+	s.truncated = stack.end-s.sp > maxStackCopy
+	s.stack = make([]byte, min(stack.end-s.sp, maxStackCopy))
+	if err := readMemory(space.task, s.stack, s.sp); err != nil {
+		return err
 	}
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // This clock cannot fail.
+	s.Copied = now.Nano()
+	return nil
+}
+
+func readMemory(task string, into []byte, address uint64) error {
 	memory, err := os.Open(task + "mem")
 	if err != nil {
 		return err
 	}
 	defer memory.Close()
-	s.truncated = stack.end-s.sp > maxStackCopy
-	s.stack = make([]byte, min(stack.end-s.sp, maxStackCopy))
-	_, err = memory.ReadAt(s.stack, int64(s.sp))
+	_, err = memory.ReadAt(into, int64(address))
 	return err
 }
 
-// openCode opens only the files that the stack could return into: a program may map hundreds.
-func (s *Snapshot) openCode(tid int) {
+// OpenCode readies a snapshot for unwinding. It opens only the files that the stack could return into: a program may map hundreds.
+func (space *Space) OpenCode(s *Snapshot) {
+	s.program = space.program
+	for _, m := range space.mappings {
+		if m.executable {
+			s.code = append(s.code, new(*m))
+		}
+	}
 	wanted := map[*mapping]bool{findMapping(s.code, s.pc): true}
+	for _, value := range s.general { // On arm64 a return address may be in a register.
+		wanted[findMapping(s.code, value)] = true
+	}
 	for address := s.sp; ; address += wordSize {
 		word, ok := s.word(address)
 		if !ok {
@@ -137,7 +163,7 @@ func (s *Snapshot) openCode(tid int) {
 	}
 	for m := range wanted {
 		if m != nil {
-			m.open(tid)
+			m.open(space.tid)
 		}
 	}
 }

@@ -30,7 +30,7 @@ func (u *unwinder) stepWithoutRBP(current state, at place) (state, outcome) {
 	size, fixed := frameSize(u.read(entry, min(function.End()-function.Begin(), maxFunctionBytes)), rules)
 
 	try := func(rbp uint64) (state, outcome) {
-		guess := state{current.pc, current.sp, maps.Clone(current.known)}
+		guess := state{pc: current.pc, sp: current.sp, known: maps.Clone(current.known)}
 		guess.known[amd64RBP] = rbp
 		return u.step(guess, at)
 	}
@@ -150,7 +150,7 @@ func (u *unwinder) unwindsWhole(current state) bool {
 		}
 		var result outcome
 		if current, result = u.step(current, at); result != stepped {
-			return result == finished
+			return result == finished || result == cutShort
 		}
 	}
 	return true

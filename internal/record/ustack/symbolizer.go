@@ -31,28 +31,45 @@ type fileID struct {
 // NewSymbolizer makes a Symbolizer with an empty cache.
 func NewSymbolizer() *Symbolizer { return &Symbolizer{objects: map[fileID]*object{}} }
 
-// Frames gives the stack, innermost first, and closes the snapshot. Where the next frame is in
-// doubt the stack ends: it holds no guesses.
-func (s *Symbolizer) Frames(snapshot *Snapshot) []event.Frame {
+// Stack is a snapshot, unwound.
+type Stack struct {
+	// Frames are innermost first. Where the next is in doubt they end: they hold no guesses.
+	Frames []event.Frame
+	// Whole is set if they reach the thread's first function, and InProgram if one is in the process's own executable.
+	Whole, InProgram bool
+	Trail            Trail
+}
+
+// Unwind gives the stack, and closes the snapshot.
+func (s *Symbolizer) Unwind(snapshot *Snapshot) Stack {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	defer snapshot.Close()
-	var frames []event.Frame
-	for _, at := range (&unwinder{Snapshot: snapshot, load: s.load}).places() {
+	places, whole := (&unwinder{Snapshot: snapshot, load: s.load}).places()
+	stack := Stack{Whole: whole}
+	for _, at := range places {
 		named := []event.Frame{{}}
 		if at.object != nil {
 			named = at.object.name(at.address)
 		}
 		for _, frame := range named {
 			frame.Object, frame.Offset = at.mapping.path, at.offset
-			frames = append(frames, frame)
+			stack.Frames = append(stack.Frames, frame)
+		}
+		stack.InProgram = stack.InProgram || snapshot.program != "" && at.mapping.path == snapshot.program
+		if at.saved.at != 0 {
+			stack.Trail = append(stack.Trail, at.saved)
 		}
 	}
-	return frames[:min(len(frames), maxFrames)]
+	stack.Frames = stack.Frames[:min(len(stack.Frames), maxFrames)]
+	return stack
 }
 
 // load gives nil for a mapping whose file is missing or is no ELF file.
 func (s *Symbolizer) load(m *mapping) *object {
+	if m.path == vdsoPath {
+		return vdso()
+	}
 	var stat syscall.Stat_t
 	if m.file == nil || syscall.Fstat(int(m.file.Fd()), &stat) != nil {
 		return nil

@@ -22,13 +22,16 @@ type place struct {
 	// offset is in the file, and address is what the object's tables call it. object may be nil.
 	offset, address uint64
 	object          *object
+	saved           savedAddress
 }
 
-// state is a frame's registers. The kernel tells only sp and pc: the others become known as the
+// state is a frame's registers. Where the kernel tells only sp and pc, the others become known as the
 // unwinding passes functions that saved them.
 type state struct {
 	pc, sp uint64
 	known  map[uint64]uint64
+	// from is where on the stack pc was found, or 0.
+	from uint64
 }
 
 // outcome is how a step of unwinding ended.
@@ -36,8 +39,9 @@ type outcome int
 
 const (
 	stepped outcome = iota
-	// finished is the thread's first function, or the end of a truncated copy.
+	// finished is the thread's first function, and cutShort the end of a truncated copy.
 	finished
+	cutShort
 	needsRBP
 	failed
 )
@@ -47,25 +51,32 @@ type unwinder struct {
 	load func(*mapping) *object
 }
 
-func (u *unwinder) places() []place {
-	var places []place
-	current := state{u.pc, u.sp, map[uint64]uint64{}}
+// places gives the frames, and whether they reach the thread's first function.
+func (u *unwinder) places() (places []place, whole bool) {
+	current := state{pc: u.pc, sp: u.sp, known: map[uint64]uint64{}}
+	for register, value := range u.general {
+		current.known[uint64(register)] = value
+	}
+	if u.interrupted {
+		current.pc++ // Every frame is looked up at the byte before its pc.
+	}
 	for range maxFrames {
 		at, mapped := u.callBefore(current.pc)
 		if !mapped {
 			break
 		}
+		at.saved = savedAddress{current.from, current.pc}
 		places = append(places, at)
 		caller, result := u.step(current, at)
 		if result == needsRBP {
 			caller, result = u.stepWithoutRBP(current, at)
 		}
 		if result != stepped {
-			break
+			return places, result == finished
 		}
 		current = caller
 	}
-	return places
+	return places, false
 }
 
 // callBefore finds the last byte of the call, or system call, that returns to pc. What follows a
@@ -115,7 +126,7 @@ func (u *unwinder) step(current state, at place) (state, outcome) {
 		return state{}, result
 	}
 	if u.truncated && cfa > u.sp+uint64(len(u.stack)) {
-		return state{}, finished
+		return state{}, cutShort
 	}
 	caller := state{sp: cfa, known: u.restore(current, rules, cfa)}
 	pc, ok := caller.known[rules.RetAddrReg]
@@ -123,6 +134,9 @@ func (u *unwinder) step(current state, at place) (state, outcome) {
 		return state{}, failed
 	}
 	caller.pc = pc
+	if rule := rules.Regs[rules.RetAddrReg]; rule.Rule == frame.RuleOffset {
+		caller.from = cfa + uint64(rule.Offset)
+	}
 	delete(caller.known, rules.RetAddrReg)
 	return caller, stepped
 }

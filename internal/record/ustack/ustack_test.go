@@ -81,7 +81,7 @@ func framesOf(t *testing.T, program, mode string) []event.Frame {
 	if err := os.Remove(program); err != nil {
 		t.Fatal(err)
 	}
-	return NewSymbolizer().Frames(snapshot)
+	return NewSymbolizer().Unwind(snapshot).Frames
 }
 
 func inProgram(frames []event.Frame, program string) []event.Frame {
@@ -202,7 +202,7 @@ func TestDamagedFilesNeverPanic(t *testing.T) {
 				m.file = openRegular(scratch, 0)
 			}
 		}
-		if frames := NewSymbolizer().Frames(snapshot); len(inProgram(frames, program)) == 0 {
+		if frames := NewSymbolizer().Unwind(snapshot).Frames; len(inProgram(frames, program)) == 0 {
 			t.Fatalf("the program's own frame is missing: %+v", frames)
 		}
 	})
@@ -217,6 +217,6 @@ func BenchmarkStack(b *testing.B) {
 		if err != nil {
 			b.Fatal(err)
 		}
-		symbolizer.Frames(snapshot)
+		symbolizer.Unwind(snapshot)
 	}
 }

@@ -120,8 +120,8 @@ type OffCPU struct {
 // Stack is the user stack of an overdue or a sampled thread. Its text is a JSON array of Frame, innermost first.
 type Stack struct {
 	TID int64 `json:"tid"`
-	// AskedAge is from the Waiting event that asked for it. It is a wait's only if that lasted from then until now.
-	AskedAge int64 `json:"asked_age_ns"`
+	// WaitAge is from the start of the wait that asked for it. It is true of that wait only if the wait still lasts.
+	WaitAge int64 `json:"wait_age_ns"`
 	// Sampled is 1 if it belongs to an Activity.
 	Sampled int64 `json:"sampled"`
 	// InProgram is 1 if a frame lies in the process's own executable, and 0 if all lie in libraries.

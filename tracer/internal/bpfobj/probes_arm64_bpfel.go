@@ -388,6 +388,13 @@ const (
 	ProbesRecordTypeRECORD_CM             ProbesRecordType = 26
 )
 
+type ProbesRegion struct {
+	_      structs.HostLayout
+	Next   uint64
+	Start  uint64
+	Length uint64
+}
+
 type ProbesRegistrationRecord struct {
 	_       structs.HostLayout
 	Header  ProbesHeader
@@ -426,6 +433,25 @@ type ProbesSettings struct {
 	RingMask uint64
 	Confined uint32
 	Uid      uint32
+}
+
+type ProbesThreadLook struct {
+	_            structs.HostLayout
+	Time         uint64
+	CpuTime      uint64
+	Sleeps       uint64
+	Preemptions  uint64
+	Since        uint64
+	BeforeAttach uint32
+	MadeCq       uint32
+	QuotaLevel   uint32
+	Cpu          uint32
+	HolderTid    uint32
+	HolderPid    uint32
+	HolderPolicy uint32
+	Pad          uint32
+	HolderComm   [16]uint8
+	Registers    [36]uint64
 }
 
 type ProbesThreadRecord struct {
@@ -494,6 +520,17 @@ type ProbesWaitingRecord struct {
 	Pc   uint64
 }
 
+type ProbesWhereabouts uint32
+
+const (
+	ProbesWhereaboutsIS_GONE      ProbesWhereabouts = 0
+	ProbesWhereaboutsIS_ON_CPU    ProbesWhereabouts = 1
+	ProbesWhereaboutsIS_RUNNABLE  ProbesWhereabouts = 2
+	ProbesWhereaboutsIS_THROTTLED ProbesWhereabouts = 3
+	ProbesWhereaboutsIS_STOPPED   ProbesWhereabouts = 4
+	ProbesWhereaboutsIS_ASLEEP    ProbesWhereabouts = 5
+)
+
 // Names of all BPF objects in the ELF.
 //
 // Used for safe lookups in a Collection or CollectionSpec.
@@ -510,6 +547,7 @@ const (
 	ProbesMapSearches                   = "searches"
 	ProbesMapThreads                    = "threads"
 	ProbesMapTraced                     = "traced"
+	ProbesMapTracedCgroup               = "traced_cgroup"
 	ProbesProgAdoptObject               = "adopt_object"
 	ProbesProgAdoptThreads              = "adopt_threads"
 	ProbesProgCmDestroy                 = "cm_destroy"
@@ -616,6 +654,7 @@ const (
 	ProbesProgKretprobeVerbOf2Done      = "kretprobe_verb_of_2_done"
 	ProbesProgKretprobeVerbOf4Done      = "kretprobe_verb_of_4_done"
 	ProbesProgListDeviceFiles           = "list_device_files"
+	ProbesProgLookAtThread              = "look_at_thread"
 	ProbesProgMatchChannel              = "match_channel"
 	ProbesProgOwnPid                    = "own_pid"
 	ProbesProgPeek                      = "peek"
@@ -625,6 +664,7 @@ const (
 	ProbesProgRdmavtRnrNak              = "rdmavt_rnr_nak"
 	ProbesProgRdmavtRnrOver             = "rdmavt_rnr_over"
 	ProbesProgRdmavtTimeout             = "rdmavt_timeout"
+	ProbesProgReadRegion                = "read_region"
 	ProbesProgSearchDevx                = "search_devx"
 	ProbesProgThreadExit                = "thread_exit"
 	ProbesProgThreadRename              = "thread_rename"
@@ -666,14 +706,17 @@ const (
 	ProbesVarExportedUcmCommand         = "exported_ucm_command"
 	ProbesVarExportedWaitRecord         = "exported_wait_record"
 	ProbesVarExportedWaitingRecord      = "exported_waiting_record"
+	ProbesVarExportedWhereabouts        = "exported_whereabouts"
 	ProbesVarGatherSpans                = "gather_spans"
 	ProbesVarGathered                   = "gathered"
 	ProbesVarLayout                     = "layout"
 	ProbesVarLeftOut                    = "left_out"
 	ProbesVarLossAccounts               = "loss_accounts"
 	ProbesVarPeeked                     = "peeked"
+	ProbesVarRegion                     = "region"
 	ProbesVarSettings                   = "settings"
 	ProbesVarTellQpStates               = "tell_qp_states"
+	ProbesVarThreadLook                 = "thread_look"
 	ProbesVarTotalLosses                = "total_losses"
 	ProbesVarTraceAll                   = "trace_all"
 )
@@ -826,6 +869,7 @@ type ProbesProgramSpecs struct {
 	KretprobeVerbOf2Done     *ebpf.ProgramSpec `ebpf:"kretprobe_verb_of_2_done"`
 	KretprobeVerbOf4Done     *ebpf.ProgramSpec `ebpf:"kretprobe_verb_of_4_done"`
 	ListDeviceFiles          *ebpf.ProgramSpec `ebpf:"list_device_files"`
+	LookAtThread             *ebpf.ProgramSpec `ebpf:"look_at_thread"`
 	MatchChannel             *ebpf.ProgramSpec `ebpf:"match_channel"`
 	OwnPid                   *ebpf.ProgramSpec `ebpf:"own_pid"`
 	Peek                     *ebpf.ProgramSpec `ebpf:"peek"`
@@ -835,6 +879,7 @@ type ProbesProgramSpecs struct {
 	RdmavtRnrNak             *ebpf.ProgramSpec `ebpf:"rdmavt_rnr_nak"`
 	RdmavtRnrOver            *ebpf.ProgramSpec `ebpf:"rdmavt_rnr_over"`
 	RdmavtTimeout            *ebpf.ProgramSpec `ebpf:"rdmavt_timeout"`
+	ReadRegion               *ebpf.ProgramSpec `ebpf:"read_region"`
 	SearchDevx               *ebpf.ProgramSpec `ebpf:"search_devx"`
 	ThreadExit               *ebpf.ProgramSpec `ebpf:"thread_exit"`
 	ThreadRename             *ebpf.ProgramSpec `ebpf:"thread_rename"`
@@ -847,18 +892,19 @@ type ProbesProgramSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type ProbesMapSpecs struct {
-	Cpus        *ebpf.MapSpec `ebpf:"cpus"`
-	Cqs         *ebpf.MapSpec `ebpf:"cqs"`
-	DevxQps     *ebpf.MapSpec `ebpf:"devx_qps"`
-	Hfi1Irqs    *ebpf.MapSpec `ebpf:"hfi1_irqs"`
-	Hfi1Threads *ebpf.MapSpec `ebpf:"hfi1_threads"`
-	NewsRing    *ebpf.MapSpec `ebpf:"news_ring"`
-	Qps         *ebpf.MapSpec `ebpf:"qps"`
-	Readings    *ebpf.MapSpec `ebpf:"readings"`
-	Rings       *ebpf.MapSpec `ebpf:"rings"`
-	Searches    *ebpf.MapSpec `ebpf:"searches"`
-	Threads     *ebpf.MapSpec `ebpf:"threads"`
-	Traced      *ebpf.MapSpec `ebpf:"traced"`
+	Cpus         *ebpf.MapSpec `ebpf:"cpus"`
+	Cqs          *ebpf.MapSpec `ebpf:"cqs"`
+	DevxQps      *ebpf.MapSpec `ebpf:"devx_qps"`
+	Hfi1Irqs     *ebpf.MapSpec `ebpf:"hfi1_irqs"`
+	Hfi1Threads  *ebpf.MapSpec `ebpf:"hfi1_threads"`
+	NewsRing     *ebpf.MapSpec `ebpf:"news_ring"`
+	Qps          *ebpf.MapSpec `ebpf:"qps"`
+	Readings     *ebpf.MapSpec `ebpf:"readings"`
+	Rings        *ebpf.MapSpec `ebpf:"rings"`
+	Searches     *ebpf.MapSpec `ebpf:"searches"`
+	Threads      *ebpf.MapSpec `ebpf:"threads"`
+	Traced       *ebpf.MapSpec `ebpf:"traced"`
+	TracedCgroup *ebpf.MapSpec `ebpf:"traced_cgroup"`
 }
 
 // ProbesVariableSpecs contains global variables before they are loaded into the kernel.
@@ -900,14 +946,17 @@ type ProbesVariableSpecs struct {
 	ExportedUcmCommand         *ebpf.VariableSpec `ebpf:"exported_ucm_command"`
 	ExportedWaitRecord         *ebpf.VariableSpec `ebpf:"exported_wait_record"`
 	ExportedWaitingRecord      *ebpf.VariableSpec `ebpf:"exported_waiting_record"`
+	ExportedWhereabouts        *ebpf.VariableSpec `ebpf:"exported_whereabouts"`
 	GatherSpans                *ebpf.VariableSpec `ebpf:"gather_spans"`
 	Gathered                   *ebpf.VariableSpec `ebpf:"gathered"`
 	Layout                     *ebpf.VariableSpec `ebpf:"layout"`
 	LeftOut                    *ebpf.VariableSpec `ebpf:"left_out"`
 	LossAccounts               *ebpf.VariableSpec `ebpf:"loss_accounts"`
 	Peeked                     *ebpf.VariableSpec `ebpf:"peeked"`
+	Region                     *ebpf.VariableSpec `ebpf:"region"`
 	Settings                   *ebpf.VariableSpec `ebpf:"settings"`
 	TellQpStates               *ebpf.VariableSpec `ebpf:"tell_qp_states"`
+	ThreadLook                 *ebpf.VariableSpec `ebpf:"thread_look"`
 	TotalLosses                *ebpf.VariableSpec `ebpf:"total_losses"`
 	TraceAll                   *ebpf.VariableSpec `ebpf:"trace_all"`
 }
@@ -932,18 +981,19 @@ func (o *ProbesObjects) Close() error {
 //
 // It can be passed to LoadProbesObjects or ebpf.CollectionSpec.LoadAndAssign.
 type ProbesMaps struct {
-	Cpus        *ebpf.Map `ebpf:"cpus"`
-	Cqs         *ebpf.Map `ebpf:"cqs"`
-	DevxQps     *ebpf.Map `ebpf:"devx_qps"`
-	Hfi1Irqs    *ebpf.Map `ebpf:"hfi1_irqs"`
-	Hfi1Threads *ebpf.Map `ebpf:"hfi1_threads"`
-	NewsRing    *ebpf.Map `ebpf:"news_ring"`
-	Qps         *ebpf.Map `ebpf:"qps"`
-	Readings    *ebpf.Map `ebpf:"readings"`
-	Rings       *ebpf.Map `ebpf:"rings"`
-	Searches    *ebpf.Map `ebpf:"searches"`
-	Threads     *ebpf.Map `ebpf:"threads"`
-	Traced      *ebpf.Map `ebpf:"traced"`
+	Cpus         *ebpf.Map `ebpf:"cpus"`
+	Cqs          *ebpf.Map `ebpf:"cqs"`
+	DevxQps      *ebpf.Map `ebpf:"devx_qps"`
+	Hfi1Irqs     *ebpf.Map `ebpf:"hfi1_irqs"`
+	Hfi1Threads  *ebpf.Map `ebpf:"hfi1_threads"`
+	NewsRing     *ebpf.Map `ebpf:"news_ring"`
+	Qps          *ebpf.Map `ebpf:"qps"`
+	Readings     *ebpf.Map `ebpf:"readings"`
+	Rings        *ebpf.Map `ebpf:"rings"`
+	Searches     *ebpf.Map `ebpf:"searches"`
+	Threads      *ebpf.Map `ebpf:"threads"`
+	Traced       *ebpf.Map `ebpf:"traced"`
+	TracedCgroup *ebpf.Map `ebpf:"traced_cgroup"`
 }
 
 func (m *ProbesMaps) Close() error {
@@ -960,6 +1010,7 @@ func (m *ProbesMaps) Close() error {
 		m.Searches,
 		m.Threads,
 		m.Traced,
+		m.TracedCgroup,
 	)
 }
 
@@ -1002,14 +1053,17 @@ type ProbesVariables struct {
 	ExportedUcmCommand         *ebpf.Variable `ebpf:"exported_ucm_command"`
 	ExportedWaitRecord         *ebpf.Variable `ebpf:"exported_wait_record"`
 	ExportedWaitingRecord      *ebpf.Variable `ebpf:"exported_waiting_record"`
+	ExportedWhereabouts        *ebpf.Variable `ebpf:"exported_whereabouts"`
 	GatherSpans                *ebpf.Variable `ebpf:"gather_spans"`
 	Gathered                   *ebpf.Variable `ebpf:"gathered"`
 	Layout                     *ebpf.Variable `ebpf:"layout"`
 	LeftOut                    *ebpf.Variable `ebpf:"left_out"`
 	LossAccounts               *ebpf.Variable `ebpf:"loss_accounts"`
 	Peeked                     *ebpf.Variable `ebpf:"peeked"`
+	Region                     *ebpf.Variable `ebpf:"region"`
 	Settings                   *ebpf.Variable `ebpf:"settings"`
 	TellQpStates               *ebpf.Variable `ebpf:"tell_qp_states"`
+	ThreadLook                 *ebpf.Variable `ebpf:"thread_look"`
 	TotalLosses                *ebpf.Variable `ebpf:"total_losses"`
 	TraceAll                   *ebpf.Variable `ebpf:"trace_all"`
 }
@@ -1124,6 +1178,7 @@ type ProbesPrograms struct {
 	KretprobeVerbOf2Done     *ebpf.Program `ebpf:"kretprobe_verb_of_2_done"`
 	KretprobeVerbOf4Done     *ebpf.Program `ebpf:"kretprobe_verb_of_4_done"`
 	ListDeviceFiles          *ebpf.Program `ebpf:"list_device_files"`
+	LookAtThread             *ebpf.Program `ebpf:"look_at_thread"`
 	MatchChannel             *ebpf.Program `ebpf:"match_channel"`
 	OwnPid                   *ebpf.Program `ebpf:"own_pid"`
 	Peek                     *ebpf.Program `ebpf:"peek"`
@@ -1133,6 +1188,7 @@ type ProbesPrograms struct {
 	RdmavtRnrNak             *ebpf.Program `ebpf:"rdmavt_rnr_nak"`
 	RdmavtRnrOver            *ebpf.Program `ebpf:"rdmavt_rnr_over"`
 	RdmavtTimeout            *ebpf.Program `ebpf:"rdmavt_timeout"`
+	ReadRegion               *ebpf.Program `ebpf:"read_region"`
 	SearchDevx               *ebpf.Program `ebpf:"search_devx"`
 	ThreadExit               *ebpf.Program `ebpf:"thread_exit"`
 	ThreadRename             *ebpf.Program `ebpf:"thread_rename"`
@@ -1249,6 +1305,7 @@ func (p *ProbesPrograms) Close() error {
 		p.KretprobeVerbOf2Done,
 		p.KretprobeVerbOf4Done,
 		p.ListDeviceFiles,
+		p.LookAtThread,
 		p.MatchChannel,
 		p.OwnPid,
 		p.Peek,
@@ -1258,6 +1315,7 @@ func (p *ProbesPrograms) Close() error {
 		p.RdmavtRnrNak,
 		p.RdmavtRnrOver,
 		p.RdmavtTimeout,
+		p.ReadRegion,
 		p.SearchDevx,
 		p.ThreadExit,
 		p.ThreadRename,

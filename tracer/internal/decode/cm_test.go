@@ -34,7 +34,7 @@ type cmBench struct {
 	now     uint64
 }
 
-func (*cmBench) ProcessFound(int64) string { return "" }
+func (*cmBench) ProcessFound(pid int64) (event.Process, string) { return event.Process{PID: pid}, "" }
 
 func (b *cmBench) Next() *trace.Event {
 	b.events = append(b.events, &trace.Event{})

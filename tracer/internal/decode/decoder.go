@@ -18,8 +18,8 @@ import (
 type Listener interface {
 	QueueListener
 	DEVXListener
-	// ProcessFound gives the command line of a process that has begun to use RDMA.
-	ProcessFound(pid int64) string
+	// ProcessFound describes a process that has begun to use RDMA.
+	ProcessFound(pid int64) (process event.Process, command string)
 	// ExistingAttributes reads what it can of a QP that was connected before the recording.
 	ExistingAttributes(device int64, ibQP uint64) (attr event.QPAttr, gid string)
 	Created(Object)

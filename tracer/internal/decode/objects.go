@@ -110,7 +110,8 @@ func (d *Decoder) thread(r *bpfobj.ProbesThreadRecord) {
 func (d *Decoder) IntroduceProcess(time, pid int64) {
 	if !d.processes[pid] {
 		d.processes[pid] = true
-		*d.slots.Next() = event.NewText(time, event.Process{PID: pid}, d.listener.ProcessFound(pid))
+		process, command := d.listener.ProcessFound(pid)
+		*d.slots.Next() = event.NewText(time, process, command)
 	}
 }
 

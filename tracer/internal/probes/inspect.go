@@ -29,6 +29,7 @@ func (s *Set) loadInspectors() error {
 		bpfobj.ProbesProgOwnPid, bpfobj.ProbesProgInspectThread, bpfobj.ProbesProgMatchChannel,
 		bpfobj.ProbesProgInspectCq, bpfobj.ProbesProgPeek, bpfobj.ProbesProgGather, bpfobj.ProbesProgAdoptObject,
 		bpfobj.ProbesProgListDeviceFiles, bpfobj.ProbesProgAdoptThreads,
+		bpfobj.ProbesProgLookAtThread, bpfobj.ProbesProgReadRegion,
 	} {
 		if _, err := s.load(programKey{name: name}); err != nil {
 			return fmt.Errorf("this kernel cannot run the probes, which need 5.10 or later: %w", err)
@@ -93,6 +94,20 @@ func (s *Set) LeftOut() (count uint32, err error) {
 func (s *Set) FollowAll() error {
 	s.all.Store(true)
 	return s.tables.Variables["trace_all"].Set(uint32(1))
+}
+
+// FollowCgroup traces every process that uses RDMA while it is in or beneath a cgroup. It can do nothing for version 1.
+func (s *Set) FollowCgroup(folder string) error {
+	cgroup, err := os.Open(folder)
+	if err != nil {
+		return err
+	}
+	defer cgroup.Close()
+	var system unix.Statfs_t
+	if err := unix.Fstatfs(int(cgroup.Fd()), &system); err != nil || system.Type != unix.CGROUP2_SUPER_MAGIC {
+		return err
+	}
+	return s.tables.Maps[bpfobj.ProbesMapTracedCgroup].Put(uint32(0), uint32(cgroup.Fd()))
 }
 
 // Enrol says that a traced process uses RDMA, so that its threads are watched.
