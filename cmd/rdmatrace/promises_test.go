@@ -15,6 +15,7 @@ import (
 	"github.com/rdmatrace/rdmatrace/internal/analyse/fact"
 	"github.com/rdmatrace/rdmatrace/internal/analyse/model"
 	"github.com/rdmatrace/rdmatrace/internal/analyse/rules"
+	"github.com/rdmatrace/rdmatrace/internal/analyse/snapshot"
 	"github.com/rdmatrace/rdmatrace/internal/present/doctor"
 	"github.com/rdmatrace/rdmatrace/internal/present/jsonreport"
 	"github.com/rdmatrace/rdmatrace/internal/schema/event"
@@ -32,7 +33,7 @@ func TestPromises(t *testing.T) {
 	promised := strings.FieldsFunc(string(content), func(r rune) bool { return r == '\n' })
 	offered := slices.Concat(exportedNames(t), commandLineNames(), diagnosisNames(), factNames(t), eventNames(),
 		jsonKeys("json report ", jsonreport.Shape), jsonKeys("json doctor ", reflect.TypeFor[doctor.Report]()),
-		jsonKeys("json meta ", reflect.TypeFor[event.Meta]()))
+		jsonKeys("json meta ", reflect.TypeFor[event.Meta]()), jsonKeys("json snapshot .processes", reflect.TypeFor[[]snapshot.Process]()))
 	for _, line := range promised {
 		if !slices.Contains(offered, line) {
 			t.Errorf("this promise is broken: %s", line)

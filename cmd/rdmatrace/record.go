@@ -24,7 +24,7 @@ const exitRecorderFailed = 125
 
 type recordCommand struct {
 	recordFlags
-	pids     []int
+	targetFlags
 	duration time.Duration
 	user     string
 }
@@ -32,13 +32,14 @@ type recordCommand struct {
 func newRecordCommand() *cobra.Command {
 	r := &recordCommand{recordFlags: recordFlags{live: true}}
 	cmd := &cobra.Command{
-		Use:   "record [flags] (-- COMMAND... | -p PID | -a)",
+		Use:   "record [flags] (-- COMMAND... | -p PID | -a | --cgroup PATH)",
 		Short: "Trace a program, and diagnose its stalls",
-		Long: "Trace a command with its threads and children, a running process, or every process. Stalls are\n" +
-			"told of while they last, and diagnosed at the end. Everything that rdmatrace says goes to the\n" +
-			"standard error, and with a command it exits with that command's status.",
+		Long: "Trace a command with its threads and children, a running process, a cgroup, or every process.\n" +
+			"Stalls are told of while they last, and diagnosed at the end. Everything that rdmatrace says goes to\n" +
+			"the standard error, and with a command it exits with that command's status.",
 		Example: "  sudo rdmatrace record -o app.rdt -- ./app\n" +
 			"  sudo rdmatrace record -p 4242 --duration 10s\n" +
+			"  sudo rdmatrace record --cgroup system.slice/slurmstepd.scope/job_7\n" +
 			"  sudo rdmatrace record -a --stalls-only --max-size 200M\n" +
 			"  mpirun rdmatrace record -o 'job.%h.%r.rdt' -- ./app",
 		RunE: r.run,
@@ -51,8 +52,7 @@ func (r *recordCommand) registerAll(cmd *cobra.Command) {
 	r.register(cmd)
 	flags := cmd.Flags()
 	flags.SetInterspersed(false)
-	flags.IntSliceVarP(&r.pids, "pid", "p", nil, "trace the running process `PID` and its descendants; may be repeated")
-	flags.BoolVarP(&r.options.All, "all", "a", false, "trace every process")
+	r.registerTargets(cmd, "trace")
 	flags.DurationVar(&r.duration, "duration", 0, "stop recording after this long; a command goes on untraced")
 	flags.BoolVar(&r.options.Calls, "calls", false, "also see posts and arming in user space, and sample for lock contention")
 	flags.IntVar(&r.options.CallsLimit, "calls-limit", 0, "detach a probe of --calls that fires more than `N` times in a second (default 100000)")
@@ -60,15 +60,9 @@ func (r *recordCommand) registerAll(cmd *cobra.Command) {
 }
 
 func (r *recordCommand) run(cmd *cobra.Command, command []string) error {
-	targets := 0
-	for _, chosen := range []bool{len(command) > 0, len(r.pids) > 0, r.options.All} {
-		if chosen {
-			targets++
-		}
-	}
 	switch {
-	case targets != 1:
-		return usageErrorf("say what to record, in one way: -- COMMAND, -p PID or -a")
+	case r.ways(cmd)+min(len(command), 1) != 1:
+		return usageErrorf("say what to record, in one way: -- COMMAND, -p PID, -a or --cgroup PATH")
 	case r.duration < 0:
 		return usageErrorf("--duration must be above 0, such as 30s")
 	case cmd.Flags().Changed("calls-limit") && (!r.options.Calls || r.options.CallsLimit < 1):
@@ -107,12 +101,12 @@ func (r *recordCommand) timeLimit() <-chan time.Time {
 
 // attach records processes that are running already, until they end or the user has had enough.
 func (r *recordCommand) attach(cmd *cobra.Command) error {
-	var err error
-	if r.options.PIDs, err = launch.CheckTargets(r.pids); err != nil {
+	options := r.sessionOptions(cmd)
+	if err := r.resolve(&options); err != nil {
 		return err
 	}
 	signals := launch.Interruptions()
-	s, err := session.Start(r.sessionOptions(cmd))
+	s, err := session.Start(options)
 	if err != nil {
 		return err
 	}
@@ -122,7 +116,8 @@ func (r *recordCommand) attach(cmd *cobra.Command) error {
 	case <-signals:
 		interrupted.Store(true)
 	case <-r.timeLimit():
-	case <-launch.AllEnded(r.options.PIDs):
+	case <-launch.AllEnded(options.Tracer.PIDs):
+	case <-launch.Removed(options.Tracer.Cgroup):
 	}
 	signal.Stop(signals)
 	return conclude(cmd, s)

@@ -32,11 +32,17 @@ type recordFlags struct {
 	live bool
 }
 
-func (f *recordFlags) register(cmd *cobra.Command) {
+// registerTrace adds the flags that even the shortest recording has.
+func (f *recordFlags) registerTrace(cmd *cobra.Command, outputHelp string) {
 	flags := cmd.Flags()
-	flags.StringVarP(&f.output, "output", "o", "", "write the trace to `FILE`, where %h is the host, %p the pid and %r the rank; - is standard output (default: rdmatrace-DATE-TIME.rdt)")
+	flags.StringVarP(&f.output, "output", "o", "", outputHelp)
 	flags.BoolVar(&f.force, "force", false, "replace FILE if it exists")
 	flags.DurationVar(&f.options.Stall, "stall", model.DefaultThreshold, "shortest wait that counts as a stall")
+}
+
+func (f *recordFlags) register(cmd *cobra.Command) {
+	f.registerTrace(cmd, "write the trace to `FILE`, where %h is the host, %p the pid and %r the rank; - is standard output (default: rdmatrace-DATE-TIME.rdt)")
+	flags := cmd.Flags()
 	flags.BoolVar(&f.options.StallsOnly, "stalls-only", false, "keep detail only around stalls, and histograms of the rest")
 	flags.BoolVar(&f.options.NoDriverProbes, "no-driver-probes", false, "leave the drivers alone, and judge retries by counters, as on mlx5")
 	flags.BoolVar(&f.options.QPCounters, "qp-counters", false, "bind mlx5's per-QP counters to the traced QPs while recording")

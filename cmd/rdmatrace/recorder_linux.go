@@ -64,7 +64,7 @@ func recorderArguments(handover session.Handover, flags []string) []string {
 
 func (r *recordCommand) serve(handover session.Handover) error {
 	switch {
-	case r.options.All || len(r.pids) > 0:
+	case r.all || len(r.pids) > 0 || r.cgroup != "":
 		return errors.New("the recorder follows only the processes that connect to it")
 	case r.options.Calls && ranks.Elevated():
 		// Its probes go into libraries that other users' processes run too.

@@ -9,6 +9,7 @@ import (
 	"github.com/rdmatrace/rdmatrace/internal/analyse/fact"
 	"github.com/rdmatrace/rdmatrace/internal/analyse/model"
 	"github.com/rdmatrace/rdmatrace/internal/analyse/rules"
+	"github.com/rdmatrace/rdmatrace/internal/analyse/snapshot"
 	"github.com/rdmatrace/rdmatrace/internal/present/text"
 	"github.com/rdmatrace/rdmatrace/internal/schema/event"
 )
@@ -25,6 +26,11 @@ type report struct {
 	Latency     []latency `json:"latency"`
 	HostRanking []rank    `json:"host_ranking"`
 	PairRanking []rank    `json:"pair_ranking"`
+}
+
+type snapshotReport struct {
+	report
+	Processes []snapshot.Process `json:"processes"`
 }
 
 type host struct {
@@ -82,7 +88,14 @@ type rank struct {
 }
 
 // Write prints one object.
-func Write(w io.Writer, r *diagnose.Report) error {
+func Write(w io.Writer, r *diagnose.Report) error { return encode(w, reportOf(r)) }
+
+// WriteSnapshot prints the same object, with the processes added.
+func WriteSnapshot(w io.Writer, s *snapshot.Snapshot) error {
+	return encode(w, snapshotReport{reportOf(s.Report), s.Processes})
+}
+
+func reportOf(r *diagnose.Report) report {
 	out := report{
 		Schema: schemaVersion, Verdict: r.Verdict, Judged: r.Judged, Warnings: list(r.Job.Warnings), Hosts: hosts(r),
 		Findings: []finding{}, Latency: []latency{}, HostRanking: ranks(r.HostRanking), PairRanking: ranks(r.PairRanking),
@@ -94,6 +107,10 @@ func Write(w io.Writer, r *diagnose.Report) error {
 		out.Latency = append(out.Latency,
 			latency{l.Stage, l.Driver, l.Histogram.TotalCount(), l.Percentile(50), l.Percentile(99), l.Percentile(99.9), l.Max})
 	}
+	return out
+}
+
+func encode(w io.Writer, out any) error {
 	encoded, err := json.MarshalIndent(out, "", "  ")
 	if err == nil {
 		_, err = w.Write(append(text.SafeJSON(encoded), '\n'))

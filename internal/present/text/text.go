@@ -41,7 +41,19 @@ func Write(w io.Writer, r *diagnose.Report, options Options) error {
 		p.paragraph(bold, "", r.Verdict)
 		p.blank()
 	}
+	p.findings(r, options)
+	if several {
+		p.ranking("Stall time caused, by host", r.HostRanking)
+		p.ranking("Stall time caused, by connection", r.PairRanking)
+	}
+	p.latency(r)
+	p.coverage(r, several)
+	return p.out.Flush()
+}
+
+func (p printer) findings(r *diagnose.Report, options Options) {
 	var minor []*diagnose.Group
+	several := r.Job.SeveralMachines()
 	for _, group := range r.Groups {
 		if group.Minor && !options.All {
 			minor = append(minor, group)
@@ -50,13 +62,6 @@ func Write(w io.Writer, r *diagnose.Report, options Options) error {
 		}
 	}
 	p.fold(minor)
-	if several {
-		p.ranking("Stall time caused, by host", r.HostRanking)
-		p.ranking("Stall time caused, by connection", r.PairRanking)
-	}
-	p.latency(r)
-	p.coverage(r, several)
-	return p.out.Flush()
 }
 
 // fold sums groups up in one sentence, by cause.

@@ -16,3 +16,9 @@ func CheckTargets([]int) ([]int, error) { return nil, errUnsupported }
 
 // AllEnded is never closed on this platform.
 func AllEnded([]int) <-chan struct{} { return nil }
+
+// CheckCgroup fails on this platform.
+func CheckCgroup(string) (string, error) { return "", errUnsupported }
+
+// Removed is never closed on this platform.
+func Removed(string) <-chan struct{} { return nil }

@@ -59,12 +59,30 @@ func AllEnded(pids []int) <-chan struct{} {
 		// A main thread that has left is a zombie while the others run on.
 		return state != "" && (state[0] != 'Z' || statusField(pid, "Threads") != "1")
 	}
-	ended := make(chan struct{})
+	return whenOver(func() bool { return slices.ContainsFunc(pids, running) })
+}
+
+// CheckCgroup gives a cgroup's folder. It need have no processes yet.
+func CheckCgroup(name string) (string, error) { return host.FindCgroup(name) }
+
+// Removed is closed once a cgroup's folder has gone, as it does when its job ends. With none, it never is.
+func Removed(folder string) <-chan struct{} {
+	if folder == "" {
+		return nil
+	}
+	return whenOver(func() bool {
+		_, err := os.Stat(folder)
+		return !os.IsNotExist(err)
+	})
+}
+
+func whenOver(lasts func() bool) <-chan struct{} {
+	over := make(chan struct{})
 	go func() {
-		defer close(ended)
-		for slices.ContainsFunc(pids, running) {
+		defer close(over)
+		for lasts() {
 			time.Sleep(100 * time.Millisecond)
 		}
 	}()
-	return ended
+	return over
 }
