@@ -118,4 +118,9 @@ func testGraph(p *tab) {
 	p.call("Input.dispatchKeyEvent", params{"type": "keyDown", "key": "Tab", "windowsVirtualKeyCode": 9, "modifiers": shift}, nil)
 	p.call("Input.dispatchKeyEvent", params{"type": "keyDown", "key": "Enter", "windowsVirtualKeyCode": 13, "text": "\r"}, nil)
 	p.wantText("#finding h3", "straggler")
+
+	// Rank 8 is on the second host, below lanes that fill the box.
+	eval[any](p, "byId('lanes').style.maxHeight = '150px'; chooseFinding(model.findings.find(f => f.where.includes('rank 8,')))")
+	p.want(`(row => row.lane.name === 'rank 8, job 10 activity' && row.top > layout.height &&
+		row.top >= byId('lanes').scrollTop && row.top + AXIS_HEIGHT < byId('lanes').scrollTop + layout.height)(layout.rowOfLane.get(view.finding.own))`)
 }

@@ -24,6 +24,8 @@ type label struct {
 	Brief string `json:"brief,omitempty"`
 	// Depth is that of a queue whose Look is "depth".
 	Depth int64 `json:"depth,omitempty"`
+	// Leftward puts Text before the mark, if it does not fit inside.
+	Leftward bool `json:"leftward,omitempty"`
 }
 
 // recordKind names the values of a record, which begins with the index of its kind.
@@ -172,7 +174,7 @@ func labelOf(kind *fields.Kind, e *placed) label {
 		}
 		return label{Text: c.Opcode.String() + " completes", Tone: "wire"}
 	case event.KindErrorEntry:
-		return label{Text: fields.ErrorInWords(event.As[event.ErrorEntry](&e.Event)), Tone: "fault", Brief: "fails"}
+		return label{Text: fields.ErrorInWords(event.As[event.ErrorEntry](&e.Event)), Tone: "fault", Leftward: true}
 	case event.KindTransport:
 		step := event.As[event.Transport](&e.Event).Step
 		if step == event.StepSent || step == event.StepRecovered {

@@ -6,7 +6,7 @@
 /** @typedef {[fromLane: number, from: number, toLane: number, to: number, style: number]} Arrow */
 /** @typedef {{machine: number, section: string, name: string, depths?: boolean, marks: Mark[], blocks: Block[]}} Lane */
 /** @typedef {'depth' | 'moving' | 'unknown' | 'doing' | 'omitted'} Look How a state that readings found is drawn. */
-/** @typedef {{text: string, tone: string, pale?: boolean, look?: Look, brief?: string, depth?: number}} Label */
+/** @typedef {{text: string, tone: string, pale?: boolean, look?: Look, brief?: string, depth?: number, leftward?: boolean}} Label */
 /** @typedef {{title: string, rows: {label: string, value: string}[]}} FactSection */
 /** @typedef {{name: string, clock: string, facts: FactSection[] | null}} Machine */
 /** @typedef {{stage: string, driver: string, percentiles: number[], bins?: number[]}} Distribution */

@@ -137,7 +137,10 @@ function drawShapes(row, top) {
     const fitted = hidden || captionInside(shape, shape === chosen ? [] : marks, i, middle);
     // Words beside a clump of marks would seem to be about all of them.
     const alone = shape.right >= busyUntil && (shape.right - (marks[i - 1]?.left ?? 0) > 8 || shape.label.tone === 'fault');
-    if (!fitted && alone && !shape.label.look) captionBeside(shape, row, marks[i + 1]?.left ?? layout.width, middle);
+    // An error entry ends its finding, so the room is on its left.
+    const before = shape.label.leftward ? shape.left - pen.measureText(shape.label.text).width - 4 : 0;
+    if (!fitted && before > Math.max(busyUntil, layout.gutter)) write(shape.label.text, before, middle, 'fault');
+    else if (!fitted && alone && !shape.label.look) captionBeside(shape, row, marks[i + 1]?.left ?? layout.width, middle);
     busyUntil = Math.max(busyUntil, shape.right);
   });
 }
