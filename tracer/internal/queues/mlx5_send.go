@@ -70,7 +70,8 @@ func (s *mlx5Send) done() bool { return !s.unsure && !s.afterEntry && s.base == 
 
 // account moves base to the newest entry, and reports whether that is a new one.
 func (s *mlx5Send) account(stopped, raced bool) (completed bool) {
-	newest, complete := &s.trail.send, false
+	var complete bool
+	newest := &s.trail.send
 	if raced {
 		s.cq.follow()
 		complete = newest.position >= s.cq.from

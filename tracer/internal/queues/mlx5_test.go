@@ -544,3 +544,15 @@ func TestASharedQueuesDepthNeedsEveryEntry(t *testing.T) {
 	r.run(3)
 	want(t, last(r.receives(0)).is.Posted, event.Unknown)
 }
+
+func TestATransferIsNotVouchedForByFirmwareThatHasStoppedAnswering(t *testing.T) {
+	r := newRig(t)
+	qp := r.newCQ(16).newQP()
+	r.firmware = func(int64) Context { return Context{AcknowledgedPSN: uint32(r.now / 1000), Posted: 1} }
+	qp.post(true, 8)
+	r.run(5)
+	want(t, last(r.sends(qp.QPN)).is.Motion, event.Transferring)
+	r.run(15, func() { r.questions = nil })
+	want(t, last(r.sends(qp.QPN)).is.Motion, event.Still)
+	want(t, last(r.sends(qp.QPN)).is.Work, event.WorkPending)
+}

@@ -94,9 +94,11 @@ func (s *Sampler) AddQP(place QP) {
 	connected, located := place.Type != event.QPTypeUD, place.Obstacle == event.NoObstacle
 	if place.Send.Entries != 0 || !located {
 		qp.send = p.newQueue(name{sends, place.Device, place.QPN}, place.Place, connected)
+		qp.send.answeredIn = qp.recvCQ
 	}
 	if place.Shared == 0 && (place.Receive.Entries != 0 || !located) {
 		qp.receive = p.newQueue(name{receives, place.Device, place.QPN}, place.Place, connected)
+		qp.receive.answeredIn = qp.recvCQ
 	}
 	if old != nil {
 		qp.Handle, qp.reused = cmp.Or(qp.Handle, old.Handle), true

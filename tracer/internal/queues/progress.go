@@ -103,6 +103,10 @@ func (s *mlx5Send) consultFirmware(still bool) {
 			}
 		}
 	}
+	if at := host.Now(); f.advancing && at-f.seenAt > askAgain {
+		// Firmware has stopped answering, so the transfer may have stopped too.
+		s.dates, f.progress = dates{at, f.seenAt}, progress{}
+	}
 	f.unavailable = f.unavailable || s.qp.DEVX || s.qp.Type != event.QPTypeRC || host.Ask == nil
 	at, gap := host.Now(), shortestStuck
 	if f.idle && !still || f.stuck && at-f.since > askAgain*5 {

@@ -75,6 +75,8 @@ type queue struct {
 	// connected is false for a CQ and for datagrams, whose keep-alives are no progress.
 	connected bool
 	obstacle  event.Obstacle
+	// answeredIn is the CQ of its QP's receives. An answer to what was posted may come there with no other sign.
+	answeredIn *completionQueue
 
 	dates
 	// readAt is the last reading. disturbed is when its CQ was last known to hold nothing newer for it, if it does now.
@@ -90,7 +92,7 @@ type queue struct {
 	awake bool
 	// rested says that its words have stood for it since the last reading.
 	rested bool
-	round int
+	round  int
 	// goneAt is when it ended, or was replaced.
 	goneAt int64
 }

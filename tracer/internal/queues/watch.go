@@ -166,6 +166,9 @@ func (q *queue) unwatch() {
 }
 
 func (q *queue) warmUp(at int64) {
+	if q.answeredIn != nil {
+		q.answeredIn.warmUp(at)
+	}
 	for _, each := range q.words {
 		w, s := each.watch, q.process.sampler
 		if w.movedAt = at; !w.warm {
