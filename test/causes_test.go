@@ -29,7 +29,7 @@ func testCauses(t *testing.T, g *guest) {
 		link = addDelayedLink(t, g)
 	}
 	playScenarios(t, g, "", slices.Concat(rnrScenarios(g, link), latePeerScenarios(g), wakeupScenarios(g),
-		schedulerScenarios(g), failureScenarios(g), verbScenarios(g), rxeRingScenarios(g)))
+		schedulerScenarios(g), failureScenarios(g), verbScenarios(g), rxeRingScenarios(g), channelLayoutScenarios(g)))
 	for causes, want := range map[string]int{"cm-backlog,rnr-retry": 3, "any": 3, "cm-backlog,qp-contention": 0, "rnr": 2} {
 		got := g.onHost("report", "--fail-on", causes, "t.rdt")
 		// The kernel may skip a probe, and a gate that nothing matched must then fail.

@@ -39,7 +39,7 @@ type verdict struct {
 	source string
 }
 
-var failureCauses = []string{"retry-exceeded", "rnr-exceeded", "completion-error", "cq-overrun", "async-error"}
+var failureCauses = []string{"retry-exceeded", "rnr-exceeded", "completion-error", "cq-overrun", "async-error", "verb-failed"}
 
 func play(command string, want ...verdict) scenario { return scenario{command: command, want: want} }
 

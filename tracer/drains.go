@@ -14,8 +14,9 @@ import (
 
 type drainWait struct {
 	event.Waiting
-	start int64
-	told  bool
+	// raised is the count of events at the last look.
+	start, raised int64
+	told          bool
 }
 
 func (u *unreadSource) watchDrains(at int64) {
@@ -28,11 +29,14 @@ func (u *unreadSource) watchDrains(at int64) {
 	waits := map[int64]*drainWait{}
 	for tid, drain := range latest {
 		if wait := u.followDrain(u.tracer.decoder.Threads[tid], drain, at); wait != nil {
-			waits[tid] = wait
+			waits[tid], wait.raised = wait, u.tracer.decoder.Raised
 		}
 	}
 	for tid, wait := range u.waits {
 		if waits[tid] == nil && wait.told && u.tracer.decoder.Threads[tid] != nil {
+			if u.tracer.decoder.Raised == wait.raised {
+				wait.Flags |= event.WaitAbandoned
+			}
 			u.tracer.Emit(event.New(at, event.Wait{TID: tid, Verb: wait.Verb, Duration: at - wait.start, Size: wait.Size, Flags: wait.Flags}))
 		}
 	}

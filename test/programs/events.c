@@ -266,22 +266,25 @@ static void disconnect(int link)
 	outlive_peer(link);
 }
 
+/* An id with a channel of the program's does not block. */
+static void disconnect_and_destroy(struct endpoint *end)
+{
+	check(rdma_migrate_id(end->cm_id, need(rdma_create_event_channel(), "rdma_create_event_channel")), "rdma_migrate_id");
+	check(rdma_disconnect(end->cm_id), "rdma_disconnect");
+	destroy_endpoint(end);
+}
+
 static void answer_disconnect(int link)
 {
 	struct endpoint *end = play_rounds(link, true);
 
 	rdma_ack_cm_event(read_disconnect(end));
-	destroy_endpoint(end);
+	disconnect_and_destroy(end);
 }
 
-/* The server is not in rdma_disconnect for long, since its id gets a channel. */
 static void disconnect_and_idle(int link)
 {
-	struct endpoint *end = play_rounds(link, false);
-
-	check(rdma_migrate_id(end->cm_id, need(rdma_create_event_channel(), "rdma_create_event_channel")), "rdma_migrate_id");
-	check(rdma_disconnect(end->cm_id), "rdma_disconnect");
-	destroy_endpoint(end);
+	disconnect_and_destroy(play_rounds(link, false));
 	outlive_peer(link);
 }
 
@@ -328,7 +331,7 @@ static const struct mode modes[] = {
 	{ "disconnect", "the server disconnects, and the client answers", answer_disconnect, disconnect },
 	{ "disconnect-unread", "the client does not read that event", ignore_disconnect, disconnect_and_idle },
 	{ "no-answer", "the client disconnects, and the server only reads the event", disconnect_in_vain, withhold_answer },
-	{ "unacked-id", "rdma_destroy_id with an event not acknowledged", unacked_id, disconnect },
+	{ "unacked-id", "rdma_destroy_id with an event not acknowledged", unacked_id, disconnect_and_idle },
 	{ "last-wqe", "a wait for an event that this QP never raises", last_wqe },
 	{ "async-idle", "a thread idles on the asynchronous channel", async_idle },
 	{ 0 },

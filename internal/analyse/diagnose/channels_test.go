@@ -70,7 +70,10 @@ func TestHangsInTeardown(t *testing.T) {
 		{"the peer was not traced", ends{client.Does(calls, sleeps, runEnds)}, "client cm-disconnect confirmed ongoing", "not excluded: that the request never reached"},
 		{"no thread is seen to wait", ends{client.Does(calls, "70s cm conn=1 step=disconnected status=-110")}, "client cm-disconnect likely", "timed out after"},
 		{"a prompt answer", ends{client.Does(calls, sleeps, "130ms cm conn=1 step=disconnected\n131ms wait verb=rdma_get_cm_event duration_ns=31ms channel=0", runEnds)}, "", "!disconnect"},
-		{"the id is destroyed without waiting", ends{client.Does(calls, "400ms cm conn=1 step=closed", runEnds)}, "", "!disconnect"},
+		{"the id is destroyed without waiting", ends{client.Does(calls, "2s cm conn=1 step=closed", runEnds)}, "", "!disconnect"},
+		{"the process is killed while it waits", ends{client.Does(calls, "2s exit signal=2\n2001ms cm conn=1 step=closed")}, "client cm-disconnect likely ongoing", "not waiting for the answer"},
+		{"a late answer", ends{client.Does(calls, sleeps, "2s cm conn=1 step=disconnected\n2001ms wait verb=rdma_get_cm_event duration_ns=1901ms channel=0")},
+			"client cm-disconnect confirmed", "took 1.90 s"},
 		{"the answer itself", ends{server.Does(told, "102ms cm conn=1 step=disconnect", runEnds)}, "", "!disconnect"},
 
 		{"rdma_destroy_id", ends{client.Does("110ms waiting verb=rdma_destroy_id age_ns=10ms channel=0\n110ms unacked read=4 acked=3", runEnds)},

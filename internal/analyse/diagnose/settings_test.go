@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/rdmatrace/rdmatrace/internal/lab/tracetest"
@@ -30,6 +31,8 @@ func TestAPathMTUAboveTheLinks(t *testing.T) {
 		{"a sleeper on rxe", ends{sleeper.Does(hangs(1030, 1200), resends)}, "client misconfigured likely ongoing", named + "|!ruled out: retransmit|!overlaps"},
 		{"the peer's link", ends{readClient.Does(big, sends(1000, 0, long), timeouts), onEthernet(mlxServer)}, "client misconfigured confirmed ongoing", "mlx5_0 on host2 carries only"},
 		{"the retries run out", ends{sleeper.Does(resends, "1234ms completion status=12")}, "client retry-exceeded confirmed", named},
+		{"the link refuses it, and its MTU is not known", ends{client.Does(hangs(1030, 1200), strings.ReplaceAll(resends, "67ms\n", "1ms\n"))},
+			"client undetermined none ongoing", "kept resending|!ruled out: retransmit|!resent a packet"},
 		{"a link that carries it", ends{onEthernet(client).Does("1ms qp_attr timeout=14", hangs(1030, 1200), resends)}, "client retransmit confirmed ongoing", "!carries only"},
 		{"a short message is lost", ends{poller.Does(sends(1000, 0, oneSend), timeouts)}, "client retransmit likely ongoing", "!carries only"},
 		{"the resend gets through", ends{sleeper.Does(resends, "1168ms transport step=recovered psn=1000", runEnds)}, "client retransmit confirmed", "!carries only"},

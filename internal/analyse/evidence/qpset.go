@@ -22,6 +22,8 @@ type qpSet struct {
 	probed, counted []*model.QP
 	// stuck are those whose sends stopped at some time.
 	stuck []*model.QP
+	// resenders have resent outside any episode.
+	resenders []*model.QP
 	// unreliable are those of types UC and UD.
 	unreliable []*model.QP
 	// ports has one QP for each port, and retryPorts one for each port that has a QP which retries.
@@ -111,6 +113,9 @@ func (j *Job) include(s *qpSet, end merge.End) {
 	}
 	if len(j.stuck[qp]) > 0 {
 		s.stuck = append(s.stuck, qp)
+	}
+	if len(qp.Strays) > 1 {
+		s.resenders = append(s.resenders, qp)
 	}
 	if qp.Unreliable() {
 		s.unreliable = append(s.unreliable, qp)

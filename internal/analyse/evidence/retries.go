@@ -205,6 +205,19 @@ func (w *Wait) MayHideLoss() []*model.QP {
 // SawNoRetries reports whether a QP's retries would have been seen throughout a span, and none was.
 func SawNoRetries(end merge.End, span model.Span) bool {
 	return SightOf(end, model.RNRWaits, span).Whole() && SightOf(end, model.Resends, span).Whole() &&
-		len(model.During(end.QP.Episodes, span)) == 0 &&
+		len(model.During(end.QP.Episodes, span)) == 0 && !keptResending(end.QP, span) &&
 		(end.Host.ProbesTransport(end.QP.Device) || len(StepsOf(end, span, senderRetries...)) == 0)
+}
+
+// keptResending recognises resends that no timer and no NAK asked for. Soft-RoCE makes them while its link refuses a packet.
+func keptResending(qp *model.QP, span model.Span) bool {
+	return len(model.TimesDuring(qp.Strays, span)) > 1
+}
+
+// Resender finds a QP of the wait that kept resending, in no episode. It may be nil.
+func (w *Wait) Resender() *model.QP {
+	if i := slices.IndexFunc(w.resenders, func(qp *model.QP) bool { return keptResending(qp, w.Span) }); i >= 0 {
+		return w.resenders[i]
+	}
+	return nil
 }

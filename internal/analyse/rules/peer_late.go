@@ -74,7 +74,7 @@ func describeWait(w *evidence.Wait) Claim {
 		c.add(nothingOutstanding)
 	case w.Counted():
 		c.add(countersFlat, ownSlowTransfer)
-	case lost == nil && refused == nil:
+	case lost == nil && refused == nil && w.Resender() == nil:
 		c.add(noRetrySeen)
 	}
 	if w.ByWorkload() && w.Completion == nil {

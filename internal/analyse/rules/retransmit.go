@@ -201,7 +201,7 @@ var (
 // clearLoss clears this end of a lost packet only if its ACK timer would have shown one.
 func clearLoss(w *evidence.Wait) Facts {
 	switch hiding := w.MayHideLoss(); {
-	case len(hiding) == 0:
+	case len(hiding) == 0 || w.Resender() != nil:
 		return clearRetries(w, Retransmit, evidence.Lost)
 	case hiding[0].Attr.Timeout == 0:
 		return Facts{neverResent}

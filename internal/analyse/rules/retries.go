@@ -136,6 +136,8 @@ func clearRetries(w *evidence.Wait, cause Cause, reason evidence.Reason) Facts {
 		return Facts{RetriedMeanwhile{fact.QueueOf(w.Own(episode.QP))}}
 	case episode != nil || !w.HasQPs():
 		return nil
+	case reason == evidence.Lost && w.Resender() != nil:
+		return Facts{KeptResending{fact.QueueOf(w.Own(w.Resender()))}, partialRetry}
 	case step != nil:
 		return Facts{CounterUnplaced{step.Name}, partialRetry}
 	}
@@ -151,6 +153,15 @@ type RetriedMeanwhile struct {
 
 func (f RetriedMeanwhile) Tell(t *fact.Text) {
 	t.Show("%v was retrying meanwhile, but other work ended the wait long before that was over.", f.Sender)
+}
+
+// KeptResending is a QP that sent its packets again and again, with no timeout and no NAK.
+type KeptResending struct {
+	Sender Queue `json:"sender"`
+}
+
+func (f KeptResending) Tell(t *fact.Text) {
+	t.Show("%v kept resending, too soon for its ACK timeout. Soft-RoCE does that while its link refuses a packet.", f.Sender)
 }
 
 // CounterUnplaced is a retry counter that rose during a wait, and does not explain it.

@@ -50,6 +50,7 @@ var undetermined = Rule{
 // What at this end does not fit a late peer.
 var (
 	noQP           = fact.NewPhrase("no-qp", "No QP that completes into the thread's channel was seen.")
+	linkRefuses    = fact.NewPhrase("link-refuses", "A packet of this end's own was not getting out.")
 	partlyCounted  = fact.NewPhrase("partly-counted", "A retry counter stepped during the wait, but the QP's timers account for less than half of it.")
 	receiverOrDrop = fact.NewPhrase("receiver-counter", "The port counted a message that found no receive, but it may have been for another QP.")
 	lostCPU        = fact.NewPhrase("lost-cpu",
@@ -95,6 +96,8 @@ func misfit(w *evidence.Wait) (why fact.Phrase, found bool) {
 	switch {
 	case !w.HasQPs():
 		return noQP, true
+	case w.Resender() != nil && w.Hangs():
+		return linkRefuses, true
 	case w.NeverSlept():
 		return lostCPU, true
 	case w.ByWorkload() && w.Completion == nil && !w.Counted():

@@ -27,7 +27,8 @@ const (
 	AttrResponderDepth = 1 << 17
 )
 
-// Datagram is how a UD QP has addressed a message, where that differs from before. Changes of DestQPN alone are thinned.
+// Datagram is how a UD QP has addressed a message, where that differs from before. On rxe, changes of DestQPN
+// alone are thinned. On mlx5 it is the latest send at a reading of the queue.
 type Datagram struct {
 	Device  int64 `json:"device"`
 	QPN     int64 `json:"qpn"`

@@ -251,7 +251,10 @@ func (cq *fakeCQ) drain() {
 }
 
 // fakeQP is an mlx5 QP.
+const fakeAddressee = 99
+
 type fakeQP struct {
+	qkey uint32
 	QP
 	*rig
 	cq                       *fakeCQ
@@ -279,14 +282,23 @@ func (cq *fakeCQ) newQP() *fakeQP {
 
 // post sends so many bytes inline.
 func (qp *fakeQP) post(signalled bool, bytes int) {
-	segments := 1 + (bytes+4+segmentSize-1)/segmentSize
+	const addressSegments = 3
+	data := 1
+	if qp.Type == event.QPTypeUD {
+		data += addressSegments
+	}
+	segments := data + (bytes+4+segmentSize-1)/segmentSize
 	head := be.AppendUint32(be.AppendUint32(nil, uint32(qp.posted)<<8|0x0a), uint32(qp.QPN)<<8|uint32(segments))
 	ring := sendRing{ring: qp.Send}
 	for offset := 0; offset < segments*segmentSize; offset += segmentSize {
 		qp.plant(ring.address(qp.posted, offset), segmentSize)
 	}
 	qp.write(ring.address(qp.posted, 0), append(head, 0, 0, 0, byte(flag(signalled)<<3)))
-	qp.write(ring.address(qp.posted, segmentSize), be.AppendUint32(nil, 1<<31|uint32(bytes)))
+	if qp.Type == event.QPTypeUD {
+		// The high bit of the destination says that the address is of the long form.
+		qp.write(ring.address(qp.posted, segmentSize), be.AppendUint32(be.AppendUint64(nil, uint64(qp.qkey)<<32), 1<<31|fakeAddressee))
+	}
+	qp.write(ring.address(qp.posted, data*segmentSize), be.AppendUint32(nil, 1<<31|uint32(bytes)))
 	if signalled {
 		qp.unfinished = append(qp.unfinished, qp.posted)
 	}

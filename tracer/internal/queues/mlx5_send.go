@@ -25,7 +25,8 @@ type mlx5Send struct {
 	// searched says that the CQ has been searched since the queue stopped.
 	searched bool
 
-	firmware firmwareView
+	firmware  firmwareView
+	addressee event.Datagram
 }
 
 func newMLX5Send(q *queue, qp *queuePair, t *trail) *mlx5Send {
@@ -51,12 +52,17 @@ func (s *mlx5Send) refresh() bool {
 	raced := uint32(s.posted-before) > s.qp.Send.Entries && !first
 	completed := s.account(first || !grew && !s.searched, raced)
 	s.searched = first || !grew && !completed
+	if s.afterEntry {
+		s.tellAddressee(s.base)
+	}
 	if completed || raced {
 		s.firmware.forget()
 		s.firmware.finishedAt = s.lastSeen()
 		return false
 	}
-	s.walk()
+	if s.walk(); len(s.places) > 0 {
+		s.tellAddressee(s.places[len(s.places)-1].block)
+	}
 	// Unsignalled requests finish without a sign, so more of them is motion, unless something is known to hold them up.
 	heldUp := s.signalled && s.signalledAt-s.base < before-s.base && before-s.base <= s.posted-s.base
 	// Pending work whose entry could have been missed may have finished at any time since the last reading.

@@ -1,6 +1,7 @@
 package queues
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -25,6 +26,25 @@ func TestKeepAlivesDoNotEndAQuiet(t *testing.T) {
 
 	r.run(2, connected.busy)
 	want(t, last(r.quiet), 0)
+}
+
+func TestADatagramsKeyIsToldWhenItChanges(t *testing.T) {
+	r := newRig(t)
+	datagrams := r.newCQ(16).unknownQP(64)
+	datagrams.Type = event.QPTypeUD
+	r.AddQP(datagrams.QP)
+	// The last asks for the QP's own key, and so says nothing.
+	for _, datagrams.qkey = range []uint32{7, 8, 1 << 31} {
+		r.run(3, datagrams.busy)
+	}
+	var keys []int64
+	for _, e := range r.events {
+		if e.Kind == event.KindDatagram {
+			want(t, event.As[event.Datagram](&e).DestQPN, fakeAddressee)
+			keys = append(keys, event.As[event.Datagram](&e).QKey)
+		}
+	}
+	want(t, slices.Equal(keys, []int64{7, 8}), true)
 }
 
 func TestANeglectedCQMakesABusyProcessQuiet(t *testing.T) {
