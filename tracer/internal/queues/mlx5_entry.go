@@ -99,7 +99,10 @@ func mlx5Request(opcode byte) event.Request {
 // AddRemains looks for errors among the entries that the probes copied.
 func (s *Sampler) AddRemains(remains Remains) {
 	cq := s.cqs[remains.CQ]
-	if cq == nil || cq.mlx5 == nil {
+	if cq == nil {
+		return
+	}
+	if cq.addUnlocatedRemains(remains); cq.mlx5 == nil {
 		return
 	}
 	cq.mlx5.noteLastMoves(remains)
@@ -142,5 +145,30 @@ func (c *mlx5CQ) noteLastMoves(remains Remains) {
 		if ok && send.told != event.Moving && send.readAt < remains.Time && entry.counter()-send.base < send.posted-send.base {
 			send.movedAt(remains.Time - 1)
 		}
+	}
+}
+
+// addUnlocatedRemains is for the QPs that have no trail, as when they were freed before their rings could be found.
+func (cq *completionQueue) addUnlocatedRemains(remains Remains) {
+	for _, entry := range remains.Entries {
+		qp := cq.qps[entry.qpn()]
+		if qp == nil || qp.Existing || cq.mlx5 != nil && (qp.Obstacle == event.NoObstacle || cq.mlx5.trail(qp.QPN).tainted) {
+			continue
+		}
+		// The errors of a number's first QP stay in the ring, and cannot be told from a later one's.
+		if first := cq.failed[qp.QPN]; first != nil && first != qp {
+			continue
+		}
+		if !entry.failed() {
+			qp.failure.succeeded = true
+			continue
+		}
+		if cq.failed == nil {
+			cq.failed = map[int64]*queuePair{}
+		}
+		cq.failed[qp.QPN] = qp
+		e := entry.asError()
+		e.cq, e.found, e.captured = cq.queue, remains.Time, true
+		qp.noteError(e)
 	}
 }

@@ -16,6 +16,8 @@ type completionQueue struct {
 	mlx5    *mlx5CQ
 	indexed *indexedCQ
 	qps     map[int64]*queuePair
+	// failed holds the unlocated QPs whose errors were found here.
+	failed map[int64]*queuePair
 }
 
 type queuePair struct {
