@@ -31,7 +31,7 @@ struct devx_memory {
 	};
 };
 
-enum { CREATE_CQ = 0x400, CREATE_QP = 0x500, CREATE_DCT = 0x710, CREATE_XRQ = 0x717, CREATE_RMP = 0x90c };
+enum { CREATE_CQ = 0x400, CREATE_QP = 0x500, CREATE_DCT = 0x710, CREATE_RMP = 0x90c };
 enum { CREATE_UMEM = 0xa08, DESTROY_UMEM = 0xa0a, RST2INIT_QP = 0x502, INIT2INIT_QP = 0x50e };
 enum { DESTROY_COMMAND_SIZE = 16, QP_SERVICE_AT = 25, SERVICE_UD = 2, RESTRACK_CQ = 1 };
 
@@ -59,7 +59,7 @@ static __always_inline struct devx_object devx_queue_of(u64 uobject)
 	struct devx_object object = PEEK(struct devx_object, PEEK(u64, uobject + layout.uobject_object));
 	u32 opcode = object.opcode;
 
-	if ((opcode != CREATE_QP && opcode != CREATE_DCT && opcode != CREATE_CQ && opcode != CREATE_XRQ && opcode != CREATE_RMP) ||
+	if ((opcode != CREATE_QP && opcode != CREATE_DCT && opcode != CREATE_CQ && opcode != CREATE_RMP) ||
 	    !destroys(&object.destroy, opcode + (opcode == CREATE_RMP ? 2 : 1)) || __builtin_bswap32(object.destroy.number) != object.number)
 		object.opcode = 0;
 	return object;

@@ -18,7 +18,9 @@ const (
 	// restPerCQ spaces them further for a thread that waits on thousands.
 	restPerCQ = int64(2 * time.Millisecond)
 	// matchesPerLook bounds the search for the channels of threads that sleep in poll or epoll.
-	matchesPerLook = 8192
+	matchesPerLook = 16384
+	// A thread's search is followed by a rest for each channel beyond a few, since a helper may fall asleep many times a second.
+	fewChannels, restPerChannel = 64, int64(time.Millisecond)
 	// waitPerChannel is how long a wait lasts for each channel that it is checked against, to bound that cost.
 	waitPerChannel = int64(time.Millisecond)
 )
@@ -40,8 +42,10 @@ func (w *watchdog) inspectThreads(last bool) {
 		status, err := w.probes.InspectThread(tid)
 		// A channel becomes known with its first connected QP, by when a thread may be asleep on it.
 		channels := w.decoder.NewChannels[thread.PID]
-		if status == bpfobj.ProbesThreadStatusTHREAD_NEWLY_ASLEEP {
+		thread.Unsearched = thread.Unsearched || status == bpfobj.ProbesThreadStatusTHREAD_NEWLY_ASLEEP
+		if thread.Unsearched && budget > 0 && (at >= thread.NextSearch || last) {
 			channels = w.decoder.Channels(thread.PID)
+			thread.Unsearched, thread.NextSearch = false, at+int64(len(channels)-fewChannels)*restPerChannel
 		}
 		if status != bpfobj.ProbesThreadStatusTHREAD_OVERDUE && w.findChannel(thread, channels, &budget) {
 			status, err = w.probes.InspectThread(tid)

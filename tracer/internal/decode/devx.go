@@ -106,14 +106,10 @@ func (d *Decoder) devxMade(r *bpfobj.ProbesDevxRecord) {
 		name.uid = r.Uid
 		d.devx.memory[name] = d.listener.Pinned(r.Data[:])
 		end = func(*bpfobj.ProbesHeader) { delete(d.devx.memory, name) }
-	case devx.CreateRMP, devx.CreateXRQ:
+	case devx.CreateRMP:
 		ring, record := command.SharedQueue()
 		p := d.devxPlace(r, record)
 		located := p.ring(ring)
-		if r.Opcode == devx.CreateXRQ {
-			// Its tagged messages take no receive from the ring.
-			p.Obstacle = event.OtherLayout
-		}
 		d.devx.shared[name] = queues.SRQ{Place: p.Place, Ring: located}
 		end = func(*bpfobj.ProbesHeader) { delete(d.devx.shared, name) }
 	case devx.CreateCQ:
@@ -167,7 +163,7 @@ func (d *Decoder) devxQP(r *bpfobj.ProbesDevxRecord, made devx.QP) (end func(*bp
 	created.place.Place = p.Place
 	d.qps[key], d.devx.qps[name] = created, key
 	if made.Shares {
-		d.share(created, srqKey{devx: devxName{device: p.Device, number: made.Shared}})
+		d.share(created, srqKey{devx: devxName{device: p.Device, number: made.Shared}, matchesTags: made.MatchesTags})
 	}
 	put(d, &r.Header, event.QP{
 		Device: key.Device, QPN: key.QPN, PID: p.PID, Type: made.Type, SendCQ: sendCQ.number, RecvCQ: recvCQ.number,
@@ -194,10 +190,14 @@ func (d *Decoder) placeDEVXShared(shared *srq) {
 		return
 	}
 	shared.told = true
-	if made, known := d.devx.shared[shared.devx]; known {
+	switch made, known := d.devx.shared[shared.devx]; {
+	case shared.matchesTags:
+		// A tagged message takes no receive from the ring.
+		shared.place.Obstacle = event.OtherLayout
+	case known:
 		made.Time, made.Shared = shared.place.Time, shared.place.Shared
 		shared.place = made
-	} else {
+	default:
 		shared.place.Obstacle = event.Unlocated
 	}
 	d.listener.SRQPlaced(shared.place)

@@ -17,6 +17,9 @@ type Thread struct {
 	TID, PID int64
 	// Overdue is its wait, from when that passes the threshold until it ends.
 	Overdue *Overdue
+	// Unsearched is set while the watchdog has yet to look which channel it sleeps on, not before NextSearch.
+	Unsearched bool
+	NextSearch int64
 
 	// undo restores a QP's state if the modification in progress fails.
 	undo *event.QPAttr

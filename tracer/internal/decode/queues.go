@@ -33,10 +33,11 @@ type srq struct {
 	told  bool
 }
 
-// srqKey has one of its members.
+// srqKey is an ib_srq, or else what a DEVX QP calls its queue.
 type srqKey struct {
-	ibSRQ uint64
-	devx  devxName
+	ibSRQ       uint64
+	devx        devxName
+	matchesTags bool
 }
 
 func (d *Decoder) placeCQ(cq *CQ, r *bpfobj.ProbesCqRecord) {

@@ -15,7 +15,6 @@ import (
 const (
 	CreateCQ     = 0x400
 	CreateQP     = 0x500
-	CreateXRQ    = 0x717
 	CreateRMP    = 0x90c
 	CreateMemory = 0xa08
 )
@@ -70,12 +69,9 @@ func (c *Command) CQ() CQ {
 	return cq
 }
 
-// SharedQueue reads CREATE_RMP or CREATE_XRQ.
+// SharedQueue reads CREATE_RMP.
 func (c *Command) SharedQueue() (ring Ring, record Spot) {
-	queue := 0x280
-	if c.field(0, 16) == CreateXRQ {
-		queue = 0x480
-	}
+	const queue = 0x280
 	ring = Ring{Spot: c.spot(queue+0x160, queue+0x180), Entries: 1 << c.field(queue+0x11b, 5), Stride: 1 << c.field(queue+0x10c, 4)}
 	return ring, c.spot(queue+0x140, queue+0x80)
 }
@@ -90,8 +86,9 @@ type QP struct {
 	Record         Spot
 	SendCQ, RecvCQ uint32
 	// Shared is the number of the queue that it takes its receives from, if Shares is set.
-	Shared uint32
-	Shares bool
+	// That is an XRQ, and no RMP, if the adapter MatchesTags.
+	Shared              uint32
+	Shares, MatchesTags bool
 }
 
 // QP reads CREATE_QP for an RC, UC or UD QP.
@@ -110,7 +107,7 @@ func (c *Command) QP() QP {
 	case ownReceives:
 		qp.Receive = Ring{buffer, 1 << c.field(qpContext+0x49, 4), segmentSize << c.field(qpContext+0x4d, 3)}
 	case sharedReceives:
-		qp.Shared, qp.Shares = c.field(qpContext+0x568, 24), true
+		qp.Shared, qp.Shares, qp.MatchesTags = c.field(qpContext+0x568, 24), true, c.field(qpContext+0x18, 4) != 0
 	}
 	if buffer.Offset += qp.Receive.Size(); c.field(qpContext+0x50, 1) == 0 {
 		qp.Send = Ring{buffer, 1 << c.field(qpContext+0x51, 4), blockSize}
