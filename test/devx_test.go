@@ -69,9 +69,9 @@ func testDEVX(t *testing.T, g *guest) {
 
 	stranger := g.counterEvents("stranger.rdt")
 	samples := stranger.ofKind("sample").where(func(e counterEvent) bool { return e.OtherQPs >= 0 })
-	wrong := samples.where(func(e counterEvent) bool { return e.OtherQPs != 3 })
+	wrong := samples.where(func(e counterEvent) bool { return e.OtherQPs != 2 })
 	if len(samples) == 0 || len(wrong) > 0 || len(stranger.notes("DEVX")) > 0 {
-		t.Errorf("beside two DEVX QPs and one of verbs that are not traced, got %+v and %+v", samples, stranger.ofKind("note"))
+		t.Errorf("beside two DEVX QPs that are not traced, got %+v and %+v", samples, stranger.ofKind("note"))
 	}
 }
 
