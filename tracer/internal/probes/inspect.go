@@ -3,6 +3,7 @@
 package probes
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -156,8 +157,7 @@ func (s *Set) AdoptObject(uobject uint64, pid uint32) error {
 
 // Peek copies up to a page of kernel memory.
 func (s *Set) Peek(address uint64, size uint32) ([]byte, error) {
-	var page [4096]byte
-	size = min(size, uint32(len(page)))
+	size = min(size, uint32(len(s.peeked)))
 	failed, err := s.run(bpfobj.ProbesProgPeek, address, uint64(size))
 	if err != nil {
 		return nil, err
@@ -165,7 +165,8 @@ func (s *Set) Peek(address uint64, size uint32) ([]byte, error) {
 	if failed != 0 {
 		return nil, errors.New("the kernel object is gone")
 	}
-	return page[:size], s.tables.Variables["peeked"].Get(page[:])
+	err = s.tables.Variables["peeked"].Get(s.peeked[:])
+	return bytes.Clone(s.peeked[:size]), err
 }
 
 // DeviceFiles lists the character devices that any process has open.
