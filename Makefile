@@ -62,6 +62,7 @@ bench:
 	$(BENCH) -bench='Recording|Footprint|Calls|ConnectX|Queues' ./test
 	$(BENCH) -bench=Report ./cmd/rdmatrace
 	$(BENCH) -bench=Merge ./cmd/rdmatrace
+	$(BENCH) -bench=Straggler ./cmd/rdmatrace
 	$(BENCH) -bench=Growth ./cmd/rdmatrace
 	$(BENCH) -bench=Page ./internal/present/html
 

@@ -23,6 +23,7 @@ var (
 // report is the output of report --json. It is declared apart from the
 // product's own types, so that a change to the contract breaks these tests.
 type report struct {
+	Verdict  string         `json:"verdict"`
 	Schema   int            `json:"schema"`
 	Hosts    []reportHost   `json:"hosts"`
 	Findings []finding      `json:"findings"`
@@ -48,6 +49,8 @@ type finding struct {
 	Host       string        `json:"host"`
 	PID        int           `json:"pid"`
 	TID        int           `json:"tid"`
+	Rank       *int          `json:"rank"`
+	WaitsOn    []int         `json:"waits_on"`
 	Comm       string        `json:"comm"`
 	Call       string        `json:"call"`
 	Start      time.Duration `json:"start_ns"`

@@ -23,16 +23,28 @@ func BenchmarkReport(b *testing.B) {
 			}
 			defer file.Close()
 			tracetest.PingPong{Host: 1, Peer: 2, Events: millions * 1e6, StallEvery: 10_000}.Write(b, file)
-			b.ReportMetric(float64(millions*1e6)/measureReport(b, file.Name()).Seconds(), "events/s")
+			b.ReportMetric(float64(millions*1e6)/measureReport(b, file.Name(), rnrVerdict).Seconds(), "events/s")
 		})
 	}
 }
 
 // BenchmarkMerge runs report on 256 traces of 400,000 events. Run it alone: the peak is the process's.
-func BenchmarkMerge(b *testing.B) { measureReport(b, tracetest.Job(b, 256, 400_000)) }
+func BenchmarkMerge(b *testing.B) { measureReport(b, tracetest.Job(b, 256, 400_000), rnrVerdict) }
+
+// BenchmarkStraggler runs report on a hung job of 1,024 hosts with 8 ranks each. A rank is connected to 25 others,
+// at every distance that is a power of two, as collectives have it. Run it alone too.
+func BenchmarkStraggler(b *testing.B) {
+	job := tracetest.Ranks{Driver: "mlx5", Size: 8192, PerHost: 8}
+	for stride := 1; stride < job.Size; stride *= 2 {
+		job.Strides = append(job.Strides, stride)
+	}
+	measureReport(b, job.HungFolder(b, 5002), "rank 5002 on host626 held up 8191 ranks")
+}
+
+const rnrVerdict = "receiver not ready (confirmed)"
 
 // measureReport gives the CPU time of one report.
-func measureReport(b *testing.B, path string) time.Duration {
+func measureReport(b *testing.B, path, verdict string) time.Duration {
 	before, _ := resourcesUsed(b)
 	for b.Loop() {
 		var output strings.Builder
@@ -40,7 +52,7 @@ func measureReport(b *testing.B, path string) time.Duration {
 		root.SetArgs([]string{"report", path})
 		root.SetOut(&output)
 		status := execute(root)
-		if text := output.String(); status != 0 || !strings.Contains(text, "receiver not ready (confirmed)") || strings.Contains(text, "match no QP") {
+		if text := output.String(); status != 0 || !strings.Contains(text, verdict) || strings.Contains(text, "match no QP") {
 			b.Fatalf("status %d:\n%s", status, text)
 		}
 	}

@@ -173,12 +173,28 @@ static void silent_server(int link)
 	outlive_peer(link);
 }
 
+/* Each end has spent its one credit, and waits for the other to return it. */
+static void out_of_credits(int link)
+{
+	struct endpoint *end = connect_endpoint(link, default_settings);
+
+	post_receive(end);
+	post_receive(end);
+	meet(link);
+	post_send(end);
+	await_sends(end);
+	await_receive(end);
+	expect_hang(end, try_await_receive);
+	meet(link);
+}
+
 static const struct mode modes[] = {
 	{ "healthy", "every reply is prompt", healthy_client, healthy_server },
 	{ "late", "the server sleeps before one reply", late_client, late_server },
 	{ "chain", "the same, behind a relay", late_client, relay, "relay" },
 	{ "idle", "the server waits between requests", occasional_client, idle_server },
 	{ "peer-dies", "the server is killed before it replies", bereft_client, dying_server },
+	{ "credits", "both ends wait for each other", out_of_credits, out_of_credits },
 	{ "sleeper", "the client waits until SIGTERM", sleeping_client, silent_server },
 	{ 0 },
 };

@@ -108,6 +108,8 @@ func TestStraggler(t *testing.T) {
 				"4 peer-late confirmed >5 ^0; 5 peer-late confirmed >0 ^0", "held up 5 ranks"},
 		{"two are at work", ranksOf(ringOf4, waits, reads, waits, computesIn(1000, 0)),
 			"0 peer-late likely >1 ^1; 1 straggler likely; 2 peer-late likely >1 ^1; 3 straggler likely", "one of 2 candidates|rank 3 (pid 40) was computing"},
+		{"another spins on memory that is not watched", ranksOf(ringOf4, waits, reads, waits, tracetest.Is("running drives=1 cq=0", 1000, 0)),
+			"0 peer-late likely >1 ^1; 1 straggler likely; 2 peer-late likely >1 ^1", "may have been waiting itself|!candidates"},
 		{"a peer is not traced", ranksOf(ringOfSix, reads, waits, waits, "untraced", waits, waits),
 			"0 straggler likely; 1 peer-late likely >0 ^0; 2 peer-late likely >1 ^0; 4 peer-late likely >5 ^0; 5 peer-late likely >0 ^0", "not traced, or not sampled"},
 		{"DEVX, attached late", ranksOf(unconnected, runs, runs, hidden+reads), likelyRoot2, "no visible QP leads"},
@@ -197,6 +199,7 @@ func TestDeadlock(t *testing.T) {
 
 func TestPeerGone(t *testing.T) {
 	const killed, exits = "1s exit signal=9\n1001ms qp_destroy\n", "990ms qp_destroy\n1s exit\n"
+	const connected = "8us connection conn=1\n9us cm conn=1 step=connect\n10us cm conn=1 step=established"
 	poller := func(lines ...string) tracetest.End { return localClient.Sampled().Does(lines...).Does(jobEnds) }
 	waits := pollsIn(1000, 0)
 	dies := fmt.Sprintf("1s exit signal=9\n1001ms qp_destroy qpn=%d\n1001ms qp_destroy qpn=%d\n", mesh.QPN(1, 0), mesh.QPN(1, 2))
@@ -211,12 +214,14 @@ func TestPeerGone(t *testing.T) {
 		{"it exits", ends{poller(waits), localServer.Does(exits)}, "pid10 peer-gone confirmed", "had destroyed its QP"},
 		{"it disconnects", ends{poller(waits), localServer.Does("1s qp_attr state=ERR")}, "pid10 peer-gone confirmed", "had disconnected"},
 		{"a sleeper's peer is killed", ends{localClient.Does(hangs(900, 6000)), localServer.Does(killed)}, "pid10 peer-gone confirmed", ""},
+		{"it is not traced, and rdma_cm tells of its leaving", ends{poller(waits, connected, "1s cm conn=1 step=disconnected")}, "pid10 peer-gone confirmed", "call rdma_disconnect"},
 		{"a rank is killed", ranksOf(mesh, waits, dies, waits), "0 peer-gone confirmed; 2 peer-gone confirmed >0 ^0",
 			"rank 1 on host1 had been killed by signal 9, and 2 ranks waited on for 5.05 s (confirmed)"},
 
 		{"both ends close in order", ends{poller(pollsIn(1000, 2000), "2200ms qp_destroy", "2300ms exit"), localServer.Does(exits)}, "pid10 peer-late likely", ""},
 		{"both are cancelled", ends{poller(waits, "1500ms exit signal=9", "1501ms qp_destroy"), localServer.Does(killed)}, "pid10 peer-late likely", ""},
 		{"this end has disconnected too", ends{poller(waits, "1s qp_attr state=ERR"), localServer.Does(exits)}, "pid10 peer-late likely", ""},
+		{"this end asked for the disconnect", ends{poller(waits, connected, "990ms cm conn=1 step=disconnect", "1s cm conn=1 step=disconnected")}, "pid10 peer-late likely", ""},
 		{"a server has another client", ends{pair.Rank(0).Does(waits, jobEnds), client(1).Does(dies), client(2)}, "pid10 peer-late likely", ""},
 		{"a straggler is killed in the end", ranksOf(mesh, waits, readsIn(1000, 0)+strings.NewReplacer("1s ", "5s ", "1001ms", "5001ms").Replace(dies), waits),
 			"0 peer-late confirmed >1 ^1; 1 straggler confirmed; 2 peer-late confirmed >1 ^1", ""},

@@ -71,7 +71,7 @@ func dropNeedless(findings []*Finding, graph evidence.Graph) []*Finding {
 		rooted[wait], rooted[edge.Root] = edge.Root != nil, true
 	}
 	return slices.DeleteFunc(findings, func(f *Finding) bool {
-		// A rank that runs, with its queues hidden, is taken to wait only if another is seen not to.
+		// A rank that only may be polling is taken to wait if another is seen not to.
 		s := f.stall
 		return needless[s] || s.Poll != nil && s.Poll.Doing == event.Running && !rooted[s]
 	})

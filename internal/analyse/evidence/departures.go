@@ -14,10 +14,12 @@ import (
 
 // Gone is a process that ended, or ended its connections to a waiter.
 type Gone struct {
+	// Party is nil if it was not traced, and rdma_cm told of its leaving.
 	Party *Party
-	// End is one of its QPs to the waiter. Its QP is nil if only their ranks tie the two together.
+	// End is one of its QPs to the waiter, and Own the waiter's end of that. Both are zero if only ranks tie the two together.
 	End merge.End
-	// Time is on its host's clock.
+	Own *model.QP
+	// Time is on its host's clock, or else on the waiter's.
 	Time int64
 	// Certain is true if the waiter cannot get what it waits for, whatever its other peers do.
 	Certain bool
@@ -94,7 +96,7 @@ func (j *Job) goneFrom(p *Party, l *link, waiter *Stall) (gone *Gone) {
 			return nil
 		}
 		if gone == nil || at > gone.Time {
-			gone = &Gone{Party: p, End: end, Time: at}
+			gone = &Gone{Party: p, End: end, Own: qp, Time: at}
 		}
 	}
 	return gone
@@ -103,8 +105,32 @@ func (j *Job) goneFrom(p *Party, l *link, waiter *Stall) (gone *Gone) {
 // seenBy is the departure as one of its waiters meets it.
 func (gone *Gone) seenBy(w *node) *Gone {
 	seen := *gone
+	if gone.Own != nil && (gone.Own.PID != w.party.PID || !slices.Contains(w.party.qps, gone.Own)) {
+		seen.Own = nil
+	}
 	seen.Certain = slices.Contains(w.out[:w.connected], w.root) && (w.root.role == killed || len(w.out) == 1 && w.blind == "")
 	return &seen
+}
+
+// disconnected finds that the untraced peers of a wait had all disconnected by its middle, or gives nil.
+func (g *grapher) disconnected(w *node) (gone *Gone) {
+	s := w.stall
+	if !w.ongoing || len(w.out) > 0 || w.blind != UntracedPeer {
+		return nil
+	}
+	for _, l := range g.linksFor(w) {
+		for _, qp := range l.qps {
+			if own := leftAt(qp); own != 0 && own < s.Middle() || !qp.AliveDuring(s.Span) {
+				continue
+			}
+			at, told := w.party.disconnects[qp]
+			if !told || at > s.Middle() || time.Duration(s.End-at) < outstay {
+				return nil
+			}
+			gone = &Gone{Own: qp, Time: at, Certain: true}
+		}
+	}
+	return gone
 }
 
 // PeerHadGone reports whether a rank's stall is on a QP whose other end had gone by the middle of it.

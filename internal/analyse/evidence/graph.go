@@ -40,6 +40,8 @@ const (
 	faulty role = iota
 	killed
 	busy
+	// unclear is a thread that runs, and may be waiting on memory that is not watched, as for a GPU or a rank of its host.
+	unclear
 	left
 	waiting
 )
@@ -126,7 +128,9 @@ func (j *Job) Untangle(waits, faults, echoes []*Stall) (graph Graph) {
 		return w.idle
 	})
 	for _, w := range g.waits {
-		g.connect(w)
+		if g.connect(w); !w.echo {
+			w.stall.Gone = g.disconnected(w)
+		}
 	}
 	g.connectStrays()
 	order := g.search()

@@ -19,13 +19,23 @@ func (w *Wait) inEventLoop() bool { return w.Verb.OnChannel() && w.Verb != event
 // withoutHelpers leaves out the sleeps of helpers. A helper runs an event loop on the side, while other threads
 // get the work of its process's connections done by polling. Nothing waits for it, so its sleep is no stall.
 func withoutHelpers(host *merge.Host, waits []*Wait) []*Wait {
-	pollers, helpers := pollingProcesses(host), map[int64]bool{}
+	pollers := pollingProcesses(host)
+	helpers, setsUp, connects := map[int64]bool{}, map[int64]bool{}, map[int64]bool{}
 	for _, w := range waits {
-		if w.onTheSide() && !helpers[w.TID] {
-			helpers[w.TID] = pollers[w.PID] && !w.servesConnections() || w.servesConnections() && w.othersPoll()
+		if !w.onTheSide() || helpers[w.TID] {
+			continue
 		}
+		if w.servesConnections() {
+			connects[w.TID], helpers[w.TID] = true, w.othersPoll()
+		} else if len(w.unreliable) > 0 {
+			setsUp[w.TID] = true
+		}
+		// Libraries set their connections up by datagrams, and then add those connections' channels to the same loop.
+		helpers[w.TID] = helpers[w.TID] || setsUp[w.TID] && (pollers[w.PID] || connects[w.TID])
 	}
-	return slices.DeleteFunc(waits, func(w *Wait) bool { return helpers[w.TID] && w.inEventLoop() })
+	return slices.DeleteFunc(waits, func(w *Wait) bool {
+		return w.inEventLoop() && (helpers[w.TID] || pollers[w.PID] && !w.servesConnections())
+	})
 }
 
 // pollingProcesses gives those with a connection that no thread slept for, or that is hidden.
@@ -57,6 +67,10 @@ func (w *Wait) servesConnections() bool {
 
 // othersPoll reports whether the receives on the wait's channels get collected without the thread.
 func (w *Wait) othersPoll() bool {
+	// Samples cannot place what they see within a short wait.
+	if w.Duration() <= 2*samplingLag(w.Host) {
+		return false
+	}
 	polled := func(look model.CQState) bool { return look.WasPolled() && !look.SendCQ }
 	return slices.ContainsFunc(w.CQStates, polled) || slices.ContainsFunc(w.CQs, w.collectedMeanwhile) ||
 		slices.ContainsFunc(w.Host.Processes[w.PID].Threads, w.wasPolledBy)
@@ -64,7 +78,7 @@ func (w *Wait) othersPoll() bool {
 
 func (w *Wait) collectedMeanwhile(cq model.AwaitedCQ) bool {
 	inner := w.Widen(-samplingLag(w.Host))
-	return inner.Duration() > 0 && slices.ContainsFunc(cq.QPs, func(qp *model.QP) bool { return qp.Recv == cq.CQ && !qp.Datagram() }) &&
+	return slices.ContainsFunc(cq.QPs, func(qp *model.QP) bool { return qp.Recv == cq.CQ && !qp.Datagram() }) &&
 		slices.ContainsFunc(cq.Entries.During(inner), func(s *model.State[model.Entries]) bool { return s.Is.Motion == event.Moving })
 }
 

@@ -43,7 +43,7 @@ type Knot struct {
 
 // knots goes through the rootless waits that never ended, taking those together that edges, processes or jobs join.
 func (g *grapher) knots() (edges []Edge) {
-	hangs := filter(g.waits, func(w *node) bool { return w.ongoing && w.root == nil && !w.echo })
+	hangs := filter(g.waits, func(w *node) bool { return w.ongoing && w.root == nil && !w.echo && w.stall.Gone == nil })
 	joined := map[any][]*node{}
 	owner := func(w *node) any {
 		if w.party.team != nil {
@@ -131,7 +131,8 @@ func (g *grapher) loophole(w *node, threads map[threadKey]bool) Blind {
 	// A healthy job's ranks all poll for a moment, as when they meet over sockets to end.
 	const shortestSpin = time.Second
 	p, s := w.party, w.stall
-	late := model.Span{Start: s.Middle(), End: s.End}
+	// Its last quarter may hold the end of the process.
+	late := model.Span{Start: s.Middle(), End: (s.Middle() + s.End) / 2}
 	numbered := p.team != nil && p.team.numbered()
 	switch {
 	case s.Poll != nil && s.Duration() < shortestSpin:
@@ -142,6 +143,8 @@ func (g *grapher) loophole(w *node, threads map[threadKey]bool) Blind {
 		return w.blind
 	case len(w.out) == 0 && p.team == nil || p.datagrams && !numbered:
 		return UntracedPeer
+	case s.Poll != nil && s.Poll.Doing == event.Running:
+		return ActivePeer
 	case slices.ContainsFunc(w.out, func(n *node) bool { return n.role != waiting || n.root != nil || !n.ongoing || n.echo }):
 		return ActivePeer
 	case p.inFlight(late) || p.holdsMessages(late):
@@ -216,7 +219,7 @@ func knotOf(members []*node) *Knot {
 		}
 		knot.Blocked = knot.Blocked && s.Wait != nil && s.Wait.Verb == event.VerbGetCQEvent
 		knot.Unsignalled = knot.Unsignalled || slices.ContainsFunc(p.qps, func(qp *model.QP) bool {
-			sends := qp.Sends.At((s.Middle() + s.End) / 2)
+			sends := qp.Sends.At(s.Middle())
 			return qp.AliveDuring(s.Span) && sends != nil && !model.HasNoWork(&sends.Is)
 		})
 	}

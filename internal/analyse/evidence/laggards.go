@@ -57,10 +57,7 @@ func (g *grapher) workOf(p *Party, w *node) *node {
 	fits := func(n *node) bool { return w.endsWith(n) && w.coveredBy(n) && !p.usesQueuesAt(n.during(w).Middle()) }
 	// A thread that only waits for another says less than that one does.
 	telling := best(own.work, p, w, func(n *node) bool { return fits(n) && !waitsWithin(&n.chief(w).Is) })
-	if telling != nil {
-		return telling
-	}
-	return best(own.work, p, w, fits)
+	return cmp.Or(telling, best(own.work, p, w, fits))
 }
 
 // work lists the stretches of the process's first thread, and of those that drive its queues.
@@ -71,9 +68,12 @@ func (p *Party) work() (nodes nodeList) {
 			continue
 		}
 		for _, run := range runsOf(thread.Activities, elsewhere) {
-			nodes = append(nodes, &node{
-				role: busy, party: p, span: onJobClock(p.Host, p.spanOf(run)), ongoing: p.unfinished(run.Last()), work: &work{thread, run},
-			})
+			span := p.spanOf(run)
+			n := &node{role: busy, party: p, span: onJobClock(p.Host, span), ongoing: p.unfinished(run.Last()), work: &work{thread, run}}
+			if 2*run.TimeIn(span, func(a *model.Activity) bool { return a.Doing == event.Running }) > span.Duration() {
+				n.role = unclear
+			}
+			nodes = append(nodes, n)
 		}
 	}
 	nodes.sort()
@@ -168,19 +168,21 @@ type cluster struct {
 	blind       bool
 }
 
+func isUnclear(n *node) bool { return n.role == unclear }
+
 func clusterFrom(first *node) *cluster {
 	c := &cluster{}
 	first.together = c
 	for queue := []*node{first}; len(queue) > 0; queue = queue[1:] {
 		n := queue[0]
-		if n.role == busy {
+		if n.work != nil {
 			c.busy = append(c.busy, n)
 		} else {
-			c.waits, c.blind = append(c.waits, n), c.blind || n.blind != ""
+			c.waits, c.blind = append(c.waits, n), c.blind || n.blind != "" || slices.ContainsFunc(n.out, isUnclear)
 		}
 		for _, edges := range [][]*node{n.out, n.in} {
 			for _, other := range edges {
-				if other.together == nil && other.root != nil && other.root.role == busy {
+				if other.together == nil && other.root != nil && other.root.role == first.root.role {
 					other.together, queue = c, append(queue, other)
 				}
 			}
@@ -195,7 +197,7 @@ func (g *grapher) laggards(order []*node) (stalls []*Stall) {
 		switch root := w.root; {
 		case root.gone != nil && root.stall == nil && !w.echo:
 			root.stall = w.stall
-		case root.role == busy && w.together == nil:
+		case root.work != nil && w.together == nil:
 			stalls = append(stalls, g.blame(clusterFrom(w))...)
 		}
 	}
@@ -219,7 +221,7 @@ func (g *grapher) blame(c *cluster) (stalls []*Stall) {
 	if len(c.busy) > len(waiters) || !slices.ContainsFunc(c.busy, func(n *node) bool { return n.lags(typical) }) {
 		for _, w := range c.waits {
 			for _, n := range w.out {
-				if n.role == busy && len(w.stall.Awaited) < mostEdges {
+				if n.work != nil && len(w.stall.Awaited) < mostEdges {
 					w.stall.Awaited = append(w.stall.Awaited, n.occupation(w))
 				}
 			}

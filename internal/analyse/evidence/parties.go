@@ -24,7 +24,9 @@ type Party struct {
 	datagrams bool
 	// closings are the times at which it destroyed QPs while it lived, in order.
 	closings []int64
-	sleeps   *waitList
+	// disconnects has the times at which rdma_cm told it that a QP's peer had disconnected.
+	disconnects map[*model.QP]int64
+	sleeps      *waitList
 	// team is nil for a process that is no rank of a job.
 	team *team
 }
@@ -84,7 +86,7 @@ func (j *Job) parties() *parties {
 func (j *Job) addParties(host *merge.Host) {
 	for _, pid := range slices.Sorted(maps.Keys(host.Processes)) {
 		if key := (partyKey{host.Name, pid}); j.known.byKey[key] == nil {
-			p := &Party{Process: host.Processes[pid], Host: host, sleeps: &waitList{}}
+			p := &Party{Process: host.Processes[pid], Host: host, sleeps: &waitList{}, disconnects: map[*model.QP]int64{}}
 			j.known.byKey[key], j.known.all = p, append(j.known.all, p)
 		}
 	}
@@ -98,6 +100,13 @@ func (j *Job) addParties(host *merge.Host) {
 		}
 		if qp.Destroyed != 0 && (p.Exited == 0 || qp.Destroyed < p.Exited) {
 			p.closings = append(p.closings, qp.Destroyed)
+		}
+	}
+	for _, c := range host.Connections {
+		if step, _ := c.First(event.CMDisconnect, event.CMDisconnected); step.Step == event.CMDisconnected && c.QP != nil {
+			if p := j.PartyOf(host, c.QP.PID); p != nil {
+				p.disconnects[c.QP] = step.Time
+			}
 		}
 	}
 }

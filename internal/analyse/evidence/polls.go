@@ -14,7 +14,7 @@ import (
 
 // Poll is a thread that waited by polling a CQ, or by spinning on registered memory, while its process's queues were quiet.
 type Poll struct {
-	// Doing is what it was at for the longest. It is Running only in a rank whose queues are hidden.
+	// Doing is what it was at for the longest. It is Running only in a rank that may have been at work too.
 	Doing event.Doing
 }
 
@@ -45,9 +45,9 @@ func (j *Job) findPolls() (stalls []*Stall) {
 // busyWaits is false of a helper that looks at a CQ from a timer.
 func busyWaits(a *model.Activity) bool { return a.Waits() && (a.Drives != 0 || a.Naps == 0) }
 
-// polls also takes a rank that runs where its queues are hidden, since polling cannot be told from work there.
+// polls also takes a rank that polls now and then, or that runs where its queues are hidden. Either may be at work too.
 func (p *Party) polls(a *model.Activity) bool {
-	return busyWaits(a) || a.Doing == event.Running && a.Drives != 0 && p.team != nil && p.hidden()
+	return busyWaits(a) || a.Doing == event.Running && a.Drives != 0 && p.team != nil && (a.CQ != 0 || p.hidden())
 }
 
 // runsOf cuts a history into the stretches of successive states that pass a test.

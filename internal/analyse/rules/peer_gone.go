@@ -24,12 +24,16 @@ func judgePeerGone(s *evidence.Stall) []Claim {
 	if gone == nil {
 		return nil
 	}
-	c := Claim{Share: s.Cost, Direct: gone.Certain, Culprit: gone.Party.Host, Facts: Facts{waitsForDeparted(gone)}}
-	if peer, traced := s.Job.Peer(gone.End.QP); traced {
-		if c.Witness = gone.End; peer.QP.PID == s.PID && peer.Host == s.Host {
-			c.QP, c.Since = peer.QP, peer.QP.Created
-		}
+	c := Claim{Share: s.Cost, Direct: gone.Certain, Witness: gone.End, QP: gone.Own}
+	if gone.Own != nil {
+		c.Since = gone.Own.Created
 	}
+	if gone.Party == nil {
+		c.add(WaitsPastDisconnect{fact.PeerOf(s.Job.Job, gone.Own), gone.Time})
+		return []Claim{c}
+	}
+	c.Culprit = gone.Party.Host
+	c.add(waitsForDeparted(gone))
 	if !gone.Certain {
 		c.add(needsAnother)
 	}
@@ -80,4 +84,18 @@ func (f WaitsForDeparted) Tell(t *fact.Text) {
 		t.Advice = "Find why that rank ended: its output, a core file, or the kernel's log for the OOM killer. " +
 			"Have the launcher end the job when a rank does, as srun --kill-on-bad-exit does."
 	}
+}
+
+// WaitsPastDisconnect is a hang on a connection that a peer which was not traced has ended.
+type WaitsPastDisconnect struct {
+	Peer fact.Peer `json:"peer"`
+
+	time int64
+}
+
+func (f WaitsPastDisconnect) Tell(t *fact.Text) {
+	t.Say("%s waits in %s for a peer that is gone: %s had disconnected.", t.Waiter(), t.Stall.Call, t.Peer(f.Peer))
+	t.Show("rdma_cm told of that, and the QP was left as it was, so no completion will end the wait.")
+	t.At(t.Stall.Host, f.time, "kernel", "the peer disconnects")
+	t.Advice = "On RDMA_CM_EVENT_DISCONNECTED, call rdma_disconnect. That flushes the QP's receives, which wakes the thread."
 }

@@ -48,7 +48,7 @@ func (f BusyWaited) Tell(t *fact.Text) {
 	case event.Spinning.String():
 		t.Show("Samples found the thread reading registered memory again and again.")
 	default:
-		t.Show("The thread ran all the time, as one that polls does. Whether it got work done was not visible.")
+		t.Show("The thread ran all the time, and may have done other work between its polls.")
 	}
 }
 
@@ -70,7 +70,7 @@ func (f NoRoot) Tell(t *fact.Text) {
 	t.Advice = "Compare the ranks' stacks: one that is elsewhere than the rest is the suspect."
 	switch f.Why {
 	case evidence.UntracedPeer, evidence.UntracedRank:
-		t.Show("Some ranks of its job, or the other ends of some QPs, were not traced.")
+		t.Show("Some ranks of its job, or the other ends of some QPs, were not traced, or had ended before the recording.")
 		t.Advice = "Take 'rdmatrace snapshot -o FILE' on every node, and give all the files to 'rdmatrace report'."
 	case evidence.HiddenQueues:
 		t.Show("Some of the ranks' queues or threads were not visible, so work may have been in flight.")

@@ -22,7 +22,7 @@ var straggler = Rule{
 
 var (
 	tiedByRanks = notExcluded("tied-by-ranks", "that the others waited for something else, since no visible QP leads from them to it")
-	othersToo   = notExcluded("others-too", "that they also waited for a process that was not traced, or not sampled")
+	othersToo   = notExcluded("others-too", "that they also waited for a process that was not traced, or not sampled, or that ran and may have been waiting itself")
 )
 
 func judgeStraggler(s *evidence.Stall) []Claim {

@@ -12,7 +12,8 @@
 
 #define APART __attribute__((noinline))
 
-enum { VALUES = 256, GOOD_STEPS = 10, SLOW_STEPS = 3, COMPUTE_STEPS = 2, FAULT_MS = 1500, HANG_SECONDS = 3 };
+enum { VALUES = 256, GOOD_STEPS = 10, SLOW_STEPS = 3, COMPUTE_STEPS = 2 };
+enum { COMPUTE_MS = 2000, LATE_MS = 1200, STOP_SECONDS = 2, HANG_SECONDS = 3 };
 
 static int rank, size;
 static double ours[VALUES], theirs[VALUES];
@@ -49,14 +50,14 @@ static void good_steps(void)
 /* By the clock, so that ranks which share a CPU end together. */
 static APART void solve(void)
 {
-	for (int64_t end = now_ms() + FAULT_MS; now_ms() < end;)
+	for (int64_t end = now_ms() + COMPUTE_MS; now_ms() < end;)
 		for (volatile int i = 0; i < 100000; i++)
 			;
 }
 
 static APART void write_log(void)
 {
-	if (usleep(FAULT_MS * 1000))
+	if (usleep(LATE_MS * 1000))
 		MPI_Abort(MPI_COMM_WORLD, 1);
 }
 
@@ -101,10 +102,13 @@ static void hang(void)
 		load_checkpoint(open(getenv("CHECKPOINT"), O_RDWR));
 }
 
-/* The script that started the job sends SIGCONT. */
 static void stop(void)
 {
-	if (rank == 1)
+	struct sigevent resume = { .sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGCONT };
+	struct itimerspec once = { .it_value.tv_sec = STOP_SECONDS };
+	timer_t timer;
+
+	if (rank == 1 && !timer_create(CLOCK_MONOTONIC, &resume, &timer) && !timer_settime(timer, 0, &once, NULL))
 		raise(SIGSTOP);
 }
 
