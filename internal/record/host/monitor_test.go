@@ -390,3 +390,20 @@ func TestDamagedMlx5DumpIsRefusedOrStillAgrees(t *testing.T) {
 		}
 	})
 }
+
+func TestManyContextsAreReadInTurnsWithoutListingAgain(t *testing.T) {
+	var qps []nldev.QP
+	for qpn := range int64(2*maxRawPerCheck + 10) {
+		qps = append(qps, rcQP(300+qpn, 50, 0x12345))
+	}
+	kernel := mlx5Kernel(qps...)
+	kernel.raw = mlx5Dump(t)
+	rig := newRig(t, kernel, false)
+	wantEqual(t, kernel.rawAsked, maxRawPerCheck)
+	kernel.failing = true
+	for rig.wantContexts.pending() {
+		rig.wantContexts.clear()
+		rig.readContexts()
+	}
+	wantEqual(t, kernel.rawAsked, len(qps))
+}
