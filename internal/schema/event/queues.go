@@ -61,6 +61,10 @@ type ReceiveQueue struct {
 	// Posted is the receives that wait for a message.
 	Posted   int64 `json:"posted"`
 	Capacity int64 `json:"capacity"`
+	// Taken is the receives that a QP's own queue has given up since it was made or reset, modulo Wrap.
+	// That is a power of two, or 0 if Taken is not known.
+	Taken int64 `json:"taken"`
+	Wrap  int64 `json:"wrap"`
 }
 
 // CompletionQueue is the state of a CQ. It is Still while no entry is collected, and it stays empty or stays not so.

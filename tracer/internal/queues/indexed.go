@@ -2,6 +2,7 @@ package queues
 
 import (
 	"encoding/binary"
+	"math/bits"
 
 	"github.com/rdmatrace/rdmatrace/internal/schema/event"
 )
@@ -140,5 +141,9 @@ func (r *indexedReceives) refresh() bool {
 }
 
 func (r *indexedReceives) describe() (depths, bool) {
-	return depths{receive: receiveDepths{int64(r.ring.depth()), int64(r.ring.Entries) - 1}}, true
+	found := receiveDepths{posted: int64(r.ring.depth()), capacity: int64(r.ring.Entries) - 1}
+	if r.qp != nil && bits.OnesCount32(r.ring.Entries) == 1 {
+		found.taken, found.wrap = int64(r.ring.tail), int64(r.ring.Entries)
+	}
+	return depths{receive: found}, true
 }

@@ -24,6 +24,8 @@ type Memory interface {
 type view struct {
 	Memory
 	sampler *Sampler
+	// exited is set once its process has gone. That pid may be another's next.
+	exited bool
 }
 
 func (v *view) read(spans ...Span) []byte {
@@ -41,8 +43,13 @@ func (v *view) read(spans ...Span) []byte {
 }
 
 func (v *view) readInto(into []byte, spans []Span) error {
+	if v.exited {
+		return syscall.ESRCH
+	}
 	v.sampler.work += callCost + len(spans) + len(into)/bytesPerUnit
-	return v.Read(into, spans)
+	err := v.Read(into, spans)
+	v.exited = errors.Is(err, syscall.ESRCH)
+	return err
 }
 
 func (v *view) bigEndian(address uint64) uint32 {

@@ -1,7 +1,11 @@
 package queues
 
 import (
+	"errors"
+	"fmt"
+	"os"
 	"slices"
+	"strconv"
 
 	"golang.org/x/sys/unix"
 )
@@ -11,12 +15,13 @@ const mostSpans = 1024
 
 // processMemory reads a process as it runs.
 type processMemory struct {
-	pid    int
-	remote []unix.RemoteIovec
+	// thread is the one that it is read through.
+	pid, thread int
+	remote      []unix.RemoteIovec
 }
 
 // OfProcess gives a process's memory.
-func OfProcess(pid int64) Memory { return &processMemory{pid: int(pid)} }
+func OfProcess(pid int64) Memory { return &processMemory{pid: int(pid), thread: int(pid)} }
 
 func (m *processMemory) Read(into []byte, spans []Span) error {
 	for batch := range slices.Chunk(spans, mostSpans) {
@@ -28,7 +33,10 @@ func (m *processMemory) Read(into []byte, spans []Span) error {
 		}
 		local := unix.Iovec{Base: &into[0]}
 		local.SetLen(size)
-		copied, err := unix.ProcessVMReadv(m.pid, []unix.Iovec{local}, m.remote, 0)
+		copied, err := unix.ProcessVMReadv(m.thread, []unix.Iovec{local}, m.remote, 0)
+		if errors.Is(err, unix.ESRCH) {
+			copied, err = m.readByAnotherThread(local)
+		}
 		if err != nil {
 			return err
 		}
@@ -38,4 +46,17 @@ func (m *processMemory) Read(into []byte, spans []Span) error {
 		into = into[size:]
 	}
 	return nil
+}
+
+// readByAnotherThread is for a process that has outlived its first thread.
+func (m *processMemory) readByAnotherThread(local unix.Iovec) (int, error) {
+	threads, _ := os.ReadDir(fmt.Sprintf("/proc/%d/task", m.pid))
+	for _, entry := range threads {
+		thread, _ := strconv.Atoi(entry.Name())
+		if copied, err := unix.ProcessVMReadv(thread, []unix.Iovec{local}, m.remote, 0); !errors.Is(err, unix.ESRCH) {
+			m.thread = thread
+			return copied, err
+		}
+	}
+	return 0, unix.ESRCH
 }

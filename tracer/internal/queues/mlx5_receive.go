@@ -93,7 +93,11 @@ func (r *mlx5Receive) describe() (depths, bool) {
 	if r.waiting > 0 {
 		r.cq.trusting[r.queue] = struct{}{}
 	}
-	return depths{receive: receiveDepths{r.waiting, int64(r.qp.Receive.Entries)}}, true
+	found := receiveDepths{posted: r.waiting, capacity: int64(r.qp.Receive.Entries)}
+	if r.waiting != event.Unknown {
+		found.taken, found.wrap = int64(r.posted-uint16(r.waiting)), 1<<16
+	}
+	return depths{receive: found}, true
 }
 
 // mlx5SRQ reads a shared receive queue. Its entries name a slot and not a count, so its depth takes every one of them.
@@ -150,7 +154,7 @@ func (s *mlx5SRQ) refresh() bool {
 
 func (s *mlx5SRQ) describe() (depths, bool) {
 	// One slot is always kept free.
-	found := receiveDepths{int64(s.posted - s.taken), int64(s.place.Ring.Entries) - 1}
+	found := receiveDepths{posted: int64(s.posted - s.taken), capacity: int64(s.place.Ring.Entries) - 1}
 	if !s.counted || found.posted > found.capacity {
 		found.posted = event.Unknown
 		return depths{receive: found}, true

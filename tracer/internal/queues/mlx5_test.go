@@ -289,7 +289,9 @@ func TestUnpolledEntriesAndArming(t *testing.T) {
 		want(t, last(r.entries(cq.number())).is,
 			event.CompletionQueue{CQ: cq.number(), Motion: event.Still, Unpolled: 2, Receives: 1, QPN: receiver.QPN, Armed: c.armed})
 	}
-	want(t, last(r.receives(receiver.QPN)).is.Posted, 1)
+	want(t, last(r.receives(receiver.QPN)).is, event.ReceiveQueue{
+		Device: testDevice, QPN: receiver.QPN, Motion: event.Still, Posted: 1, Capacity: 16, Taken: 1, Wrap: 1 << 16,
+	})
 	want(t, r.polled[cq.number()], cq.slot(2)+60)
 }
 

@@ -35,7 +35,7 @@ func (s *Sampler) process(pid int64) *process {
 	p := s.processes[pid]
 	if p == nil {
 		p = &process{
-			sampler: s, pid: pid, view: view{s.Process(pid), s}, movedAt: s.Now(),
+			sampler: s, pid: pid, view: view{Memory: s.Process(pid), sampler: s}, movedAt: s.Now(),
 			queues: map[*queue]struct{}{}, cqs: map[int64]*completionQueue{}, pages: map[uint64]*watch{},
 			neglected: map[*queue]struct{}{},
 		}

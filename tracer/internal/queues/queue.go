@@ -41,7 +41,7 @@ type sendDepths struct {
 	oldestSignalled, full, used, byFirmware bool
 }
 
-type receiveDepths struct{ posted, capacity int64 }
+type receiveDepths struct{ posted, capacity, taken, wrap int64 }
 
 type completionDepths struct {
 	unpolled, receives, solicited, qpn int64
@@ -178,8 +178,7 @@ func (q *queue) read(fresh bool) (same bool) {
 	return same
 }
 
-// blocked reports whether the reading met an obstacle. That is told in the next round, unless the queue has ended by
-// then, as it will have if its process is exiting.
+// blocked reports whether the reading met an obstacle. That is told in the next round, unless the queue has ended by then.
 func (q *queue) blocked() bool {
 	q.block(obstacleOf(q.process.sampler.failure))
 	return q.obstacle != event.NoObstacle
@@ -194,14 +193,15 @@ func (q *queue) block(obstacle event.Obstacle) {
 }
 
 func (q *queue) giveUp() {
-	if q.told != event.Unreadable {
+	// The queues of a process that has exited are about to be destroyed.
+	if q.told != event.Unreadable && !q.process.view.exited {
 		at := q.process.sampler.Now()
 		if q.toldSince == q.since {
 			q.dates = dates{since: at, before: q.lastSeen()}
 		}
 		q.tell(event.Unreadable, depths{})
-		q.unwatch()
 	}
+	q.unwatch()
 	q.awake = false
 }
 
@@ -267,6 +267,7 @@ func (q *queue) event(at int64) trace.Event {
 	d := q.toldDepths.receive
 	body := event.ReceiveQueue{
 		Device: q.device, QPN: q.number, Motion: q.told, Why: q.obstacle, SinceAge: since, BeforeAge: before, Posted: d.posted, Capacity: d.capacity,
+		Taken: d.taken, Wrap: d.wrap,
 	}
 	if q.sort == sharedReceives {
 		body.QPN, body.Shared = 0, q.number

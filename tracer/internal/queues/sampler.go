@@ -90,7 +90,7 @@ func NewSampler(host Host) *Sampler {
 		Host: host, processes: map[int64]*process{},
 		cqs: map[int64]*completionQueue{}, qps: map[qpKey]*queuePair{}, srqs: map[int64]*sharedQueue{},
 	}
-	s.kernel = view{host.Kernel, s}
+	s.kernel = view{Memory: host.Kernel, sampler: s}
 	return s
 }
 

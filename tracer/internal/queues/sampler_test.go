@@ -2,6 +2,7 @@ package queues
 
 import (
 	"slices"
+	"syscall"
 	"testing"
 	"time"
 
@@ -149,4 +150,15 @@ func TestNothingIsKeptOfQueuesThatHaveEnded(t *testing.T) {
 	r.Remove(Gone{Time: r.Now(), CQ: cq.number()})
 	r.runFor(2 * time.Duration(warmTime))
 	want(t, len(r.processes)+len(r.qps)+len(r.warm)+len(r.pages.watches)+len(r.others.watches), 0)
+}
+
+func TestAnExitIsNoObstacle(t *testing.T) {
+	r := newRig(t)
+	r.newCQ(16).newQP().post(true, 8)
+	r.run(3)
+	r.events, r.failure = nil, syscall.ESRCH
+	r.run(1)
+	r.reads, r.failure = 0, nil
+	r.run(10)
+	want(t, len(r.events)+r.reads, 0)
 }
