@@ -60,9 +60,9 @@ func (a *auditSource) sawDEVX(qp queues.QP) {
 	if !qp.DEVX {
 		return
 	}
-	// Whether or not its queues can be read, it posts without libibverbs.
-	a.tracer.notices.bypassing.tell(int(qp.PID))
+	var known bool
 	a.auditor.learn(int(qp.PID), func(e *exposure) {
+		known, e.followed = e.followed, true
 		switch qp.Obstacle {
 		case event.NoObstacle:
 			e.connected = e.connected || qp.Type != event.QPTypeUD
@@ -72,6 +72,10 @@ func (a *auditSource) sawDEVX(qp queues.QP) {
 			e.bypass = cmp.Or(e.bypass, viaDEVX)
 		}
 	})
+	if !known {
+		// Whether or not its queues can be read, it posts without libibverbs.
+		a.tracer.notices.bypassing.tell(int(qp.PID))
+	}
 }
 
 // emit also tells the other sources of a process that bypasses verbs.

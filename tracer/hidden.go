@@ -12,7 +12,7 @@ import (
 // The ways in which a process has QPs that the probes cannot follow.
 const (
 	viaEarlierDEVX = "made QPs through mlx5's DEVX before the recording began (record it from its start to see their queues and peers)"
-	viaDEVX        = "has made QPs through mlx5's DEVX that cannot be followed (DC and XRC cannot)"
+	viaDEVX        = "has made QPs through mlx5's DEVX that cannot be followed (such as DC, XRC, and those on a CQ that is older than the recording)"
 	viaDC          = "drives mlx5 directly (it has DC QPs)"
 	viaGPU         = "has made QPs through mlx5's DEVX whose queues lie in a GPU's memory"
 )
@@ -24,6 +24,8 @@ type exposure struct {
 	unsure bool
 	// connected is set once it has had a QP in sight that connects. UD does not count: DEVX programs use it to meet.
 	connected bool
+	// followed is set once the decoder has followed one of its DEVX QPs.
+	followed bool
 	// settled is set an audit after the bypass was found. A followed QP's record takes longer to arrive.
 	settled bool
 	noted   event.Topic
