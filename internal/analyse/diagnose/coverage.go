@@ -34,7 +34,6 @@ func coverageOf(host *merge.Host, sawAllWaits bool) Coverage {
 	}
 	c.describeSilentPosters()
 	c.describeLosses()
-	said := map[string]bool{}
 	for _, note := range host.Notes {
 		list := &c.Unseen
 		if note.Topic == event.TopicCallsSeen {
@@ -42,17 +41,27 @@ func coverageOf(host *merge.Host, sawAllWaits bool) Coverage {
 		} else if note.Topic == event.TopicDataPathHidden && host.Hiding(note.PID).Topic != note.Topic {
 			continue
 		}
-		if text := strings.TrimSuffix(note.Text, ".") + "."; note.Text != "" && !said[text] {
-			*list, said[text] = append(*list, text), true
+		if note.Text != "" {
+			*list = append(*list, strings.TrimSuffix(note.Text, ".")+".")
 		}
 	}
 	for _, warning := range host.Warnings {
 		c.Unseen = append(c.Unseen, strings.ToUpper(warning[:1])+warning[1:]+".")
 	}
+	// A device that was made again has the same name, and so the same sentences.
+	c.Seen, c.Unseen = withoutRepeats(c.Seen), withoutRepeats(c.Unseen)
 	if sawAllWaits && len(c.Unseen) == 0 && len(host.QPs) > 0 {
 		c.Seen = append(c.Seen, "Nothing is missing, so all causes can be confirmed.")
 	}
 	return c
+}
+
+func withoutRepeats(sentences []string) []string {
+	said := map[string]bool{}
+	return slices.DeleteFunc(sentences, func(sentence string) (repeat bool) {
+		repeat, said[sentence] = said[sentence], true
+		return repeat
+	})
 }
 
 func (c *Coverage) describeProbes() {
