@@ -87,6 +87,7 @@ func (a *auditSource) emit(events ...trace.Event) {
 		}
 		if note := event.As[event.Note](&events[i]); note.Topic == event.TopicDataPathHidden {
 			a.tracer.notices.bypassing.tell(int(note.PID))
+			a.tracer.notices.hidden.tell(int(note.PID))
 		}
 	}
 }

@@ -65,6 +65,8 @@ type notices struct {
 	// process is one to trace, perhaps not for the first time. bypassing is one that does not use the
 	// verbs data path. These two may come from any goroutine.
 	process, bypassing notice[int]
+	// hidden is one whose connected queues cannot be read. It may come from any goroutine too.
+	hidden notice[int]
 
 	created   notice[decode.Object]
 	destroyed notice[decode.Destroyed]

@@ -36,7 +36,7 @@ func openThreads(t *Tracer) (source, error) {
 			s.sampler.Quiet(process.pid, process.polled)
 		}
 	})
-	t.notices.bypassing.listen(func(pid int) { s.hidden(t, pid) })
+	t.notices.hidden.listen(func(pid int) { s.hidden(t, pid) })
 	t.notices.devx.listen(func(qp devxQP) {
 		// Where a DEVX queue lies is seen only when it is made.
 		if qp.alive && qp.earlier {

@@ -103,6 +103,7 @@ func (s *snapshotCommand) look(recording *session.Session, signals <-chan os.Sig
 	for pause := s.duration; ; pause = overtimeCheck {
 		select {
 		case <-signals:
+			interrupted.Store(true)
 			return
 		case <-time.After(pause):
 		}

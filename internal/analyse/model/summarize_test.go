@@ -68,6 +68,14 @@ func TestAStackFindsItsStall(t *testing.T) {
 	}
 }
 
+func TestAStackCopiedLateGoesToNoOtherStall(t *testing.T) {
+	stalls := feed(t, "rxe", Options{}, tracetest.Sleeps(100, 200), tracetest.Sleeps(300, 400), tracetest.Sleeps(500, 600),
+		`350ms stack wait_age_ns=250ms frames='[{"line":1}]'`, `550ms stack wait_age_ns=50ms frames='[{"line":3}]'`).Summary().Waits
+	if len(stalls[0].Stack)+len(stalls[1].Stack) != 0 || len(stalls[2].Stack) != 1 {
+		t.Errorf("got %+v, %+v and %+v", stalls[0].Stack, stalls[1].Stack, stalls[2].Stack)
+	}
+}
+
 const oneDelivery = `
 	5ms  notify path=mlx5 origin_age_ns=70 queued_age_ns=30
 	+100 wait duration_ns=200 notify_age_ns=100 wake_age_ns=90 run_age_ns=25`

@@ -220,3 +220,19 @@ func BenchmarkStack(b *testing.B) {
 		symbolizer.Unwind(snapshot)
 	}
 }
+
+func TestTrailTellsOtherCallers(t *testing.T) {
+	cmd := start(t, exec.Command(build(t, "-O2"), "plain"))
+	pid := cmd.Process.Pid
+	stack := NewSymbolizer().Unwind(captureReader(t, cmd))
+	if !stack.Whole || !stack.InProgram || len(stack.Trail) != len(stack.Frames)-1 {
+		t.Fatalf("got %+v", stack)
+	}
+	if stack.Trail.Left(pid, pid) {
+		t.Error("a thread that has not moved has left its trail")
+	}
+	stack.Trail[2].address++
+	if !stack.Trail.Left(pid, pid) {
+		t.Error("another caller goes unnoticed")
+	}
+}

@@ -186,25 +186,23 @@ func (s *Sampler) await(nanoseconds int64, wake <-chan struct{}) bool {
 func (s *Sampler) round(last bool) int64 {
 	s.takeNews()
 	horizon := s.Now() + tick/2
-	due, settled := never, true
 	for pid, p := range s.processes {
 		if horizon >= p.nextListing && !s.list(p) {
 			for _, t := range p.threads {
 				s.disarm(t)
 			}
 			delete(s.processes, pid)
-			continue
 		}
-		due = min(due, p.nextListing)
-		for tid, t := range p.threads {
-			if (horizon >= t.due || last && t.due != never) && !s.visit(t) {
-				s.disarm(t)
-				delete(p.threads, tid)
-				continue
-			}
+	}
+	// Setting a trap waits for the thread's CPU to answer. Threads that do not run come first, so as not to wait too.
+	s.visitAll(true, func(t *thread) bool { return horizon >= t.due && !t.trapped() && !last })
+	s.visitAll(false, func(t *thread) bool { return horizon >= t.due || last && t.due != never })
+	due, settled := never, true
+	for _, p := range s.processes {
+		due, p.space = min(due, p.nextListing), nil
+		for _, t := range p.threads {
 			due, settled = min(due, t.due), settled && (!p.quiet || t.described())
 		}
-		p.space = nil
 	}
 	s.settled.Store(settled && !s.unknown)
 	if s.unknown {
@@ -214,6 +212,17 @@ func (s *Sampler) round(last bool) int64 {
 	}
 	// Rounds on a common beat let many threads share one wake-up.
 	return (min(due, never-tick) + tick/2) / tick * tick
+}
+
+func (s *Sampler) visitAll(glance bool, wanted func(*thread) bool) {
+	for _, p := range s.processes {
+		for tid, t := range p.threads {
+			if wanted(t) && !s.visit(t, glance) {
+				s.disarm(t)
+				delete(p.threads, tid)
+			}
+		}
+	}
 }
 
 func (s *Sampler) takeNews() {

@@ -3,6 +3,7 @@
 package threads
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"time"
@@ -52,8 +53,8 @@ type thread struct {
 	process *process
 	due     int64
 	latest  look
-	// resting is the first look since which it has not run.
-	resting int64
+	// resting is the first look since which it has not run, and overdue the first of those by which it had waited a period for a CPU.
+	resting, overdue int64
 	// drives is set once it has been seen to poll or spin without sleeping.
 	drives bool
 	// holder is the last look at which some task other than the recorder had its CPU.
@@ -76,14 +77,15 @@ type watch struct {
 }
 
 // visit takes one look at a thread, and sets the time of the next. It gives false if the thread has gone.
-func (s *Sampler) visit(t *thread) bool {
+// A glance sets no trap, and leaves a thread that needs one due.
+func (s *Sampler) visit(t *thread, glance bool) bool {
 	earlier := t.latest
 	if t.latest = s.look(t.tid); t.latest.gone() {
 		return false
 	}
 	now, ran := t.latest.time(), t.latest.ranSince(&earlier)
 	if ran {
-		t.resting, t.holder = now, look{}
+		t.resting, t.overdue, t.holder = now, 0, look{}
 	}
 	if t.latest.HolderTid != 0 && int(t.latest.HolderPid) != s.self {
 		t.holder = t.latest
@@ -95,6 +97,8 @@ func (s *Sampler) visit(t *thread) bool {
 	r, rests := t.rest(ran)
 	if rests {
 		s.observe(t, r)
+	} else if glance {
+		return true
 	}
 	// A watch outlasts a short rest, since the thread may poll whenever it runs again.
 	if rests && now-r.from >= longestNap {
@@ -103,7 +107,7 @@ func (s *Sampler) visit(t *thread) bool {
 		s.readWatch(t)
 	}
 	s.tendStack(t)
-	if t.watch == nil && t.stack.shot == nil && !rests && now >= t.nextWatch {
+	if !t.trapped() && !rests && now >= t.nextWatch {
 		s.beginWatch(t)
 	}
 	switch {
@@ -120,7 +124,7 @@ func (s *Sampler) visit(t *thread) bool {
 // leave ends the sampling of a thread whose process's queues move. A sleep is left open for as long
 // as it lasts, so that idle threads are not told of anew in every quiet spell.
 func (s *Sampler) leave(t *thread, ran bool) {
-	s.disarm(t)
+	defer s.endWatch(t)
 	now := t.latest.time()
 	if t.history.told.doing == event.Asleep && t.history.settled() && !ran && t.latest.asleep() {
 		t.history.floor, t.history.last, t.due = now, now, now+t.pause()
@@ -129,6 +133,7 @@ func (s *Sampler) leave(t *thread, ran bool) {
 	if ended, sampled := t.history.stop(now); sampled {
 		s.announce(t, ended)
 	}
+	s.endShot(t)
 	t.due, t.nextWatch, t.stack = never, 0, stackState{}
 }
 
@@ -137,6 +142,8 @@ func (t *thread) described() bool {
 	return t.history.told.doing != event.Unsampled && (t.stack.latest != nil || t.stack.due == never || t.stack.tries >= mostTries) ||
 		t.history.changes > restlessChanges
 }
+
+func (t *thread) trapped() bool { return t.watch != nil || t.stack.shot != nil }
 
 func (t *thread) pause() int64 {
 	return min(max((t.latest.time()-t.history.began)/pauseOfAge, period), longestPause)
@@ -157,9 +164,9 @@ func (t *thread) rest(ran bool) (reading, bool) {
 		return r, false
 	}
 	// The whole machine may have stood still, as a virtual one does. So two looks must find it in the same spell.
-	if r.doing == event.Displaced && t.history.told.doing != event.Displaced {
-		if r.unbroken = false; ran {
-			t.history.agreeing = 0
+	if r.doing == event.Displaced {
+		if t.overdue = cmp.Or(t.overdue, r.to); r.to-t.overdue < period/2 {
+			return r, false
 		}
 	}
 	if r.doing == event.Asleep {
@@ -237,11 +244,11 @@ func (s *Sampler) readWatch(t *thread) {
 		s.readNaps(t, r, age >= longestNap || sleeps > denseReads)
 		return
 	}
-	s.endWatch(t)
 	if reached {
 		s.observe(t, r)
 		t.restWatching(r.from)
 	}
+	s.endWatch(t)
 }
 
 // readNaps is for a thread that mostly sleeps, and has not been seen to poll. enough ends its watch.
@@ -281,6 +288,7 @@ func (s *Sampler) disarm(t *thread) {
 
 func (s *Sampler) observe(t *thread, r reading) {
 	if next, changed := t.history.observe(r); changed {
+		s.announce(t, next)
 		if s.endShot(t); next.doing > event.Asleep {
 			s.endWatch(t) // What it has seen is older than this state.
 		}
@@ -288,7 +296,6 @@ func (s *Sampler) observe(t *thread, r reading) {
 		if next.vague && next.doing == event.Asleep {
 			t.stack.due = never
 		}
-		s.announce(t, next)
 	}
 }
 
