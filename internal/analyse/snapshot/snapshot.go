@@ -98,7 +98,10 @@ func processOf(job *merge.Job, host *merge.Host, from *model.Process, qps []*mod
 		}
 	}
 	// Its first thread may have left the others to run on.
-	p.Exited = from.Exited != 0 && len(p.Threads) == 0 && len(qps) == 0
+	moves := func(qp *model.QP) bool { return motionOf(qp) == event.Moving }
+	if p.Exited = from.Exited != 0 && len(p.Threads) == 0 && !slices.ContainsFunc(qps, moves); p.Exited {
+		return p
+	}
 	slices.SortFunc(p.Threads, func(a, b Thread) int { return cmp.Or(firstIf(a.Drives, b.Drives), cmp.Compare(a.TID, b.TID)) })
 	for _, qp := range qps {
 		switch motionOf(qp) {

@@ -78,6 +78,8 @@ type Sampler struct {
 	files     kept[[]bpfobj.ProbesDeviceFile]
 	// unknown is set when a thread has turned up that the probes have not met.
 	unknown bool
+	// ending is set for the last round.
+	ending bool
 }
 
 // news is the latest word on a process.
@@ -154,7 +156,7 @@ func (s *Sampler) run() {
 	defer anchor.close()
 	for {
 		s.rest = 0
-		due := s.round(false)
+		due := s.round()
 		if s.traps > 0 && anchor.events == nil {
 			// The kernel patches its own code when the first of a host's per-thread events opens, and when the last closes.
 			_ = anchor.add(unix.PerfEventAttr{Type: unix.PERF_TYPE_SOFTWARE, Config: unix.PERF_COUNT_SW_DUMMY, Sample: 1}, 1)
@@ -163,7 +165,8 @@ func (s *Sampler) run() {
 			break
 		}
 	}
-	s.round(true)
+	s.ending = true
+	s.round()
 	for _, p := range s.processes {
 		for _, t := range p.threads {
 			s.disarm(t)
@@ -183,7 +186,7 @@ func (s *Sampler) await(nanoseconds int64, wake <-chan struct{}) bool {
 }
 
 // round visits the threads that are due, and says when the next is. Those nearly due come along, to save a wake-up.
-func (s *Sampler) round(last bool) int64 {
+func (s *Sampler) round() int64 {
 	s.takeNews()
 	horizon := s.Now() + tick/2
 	for pid, p := range s.processes {
@@ -194,9 +197,11 @@ func (s *Sampler) round(last bool) int64 {
 			delete(s.processes, pid)
 		}
 	}
-	// Setting a trap waits for the thread's CPU to answer. Threads that do not run come first, so as not to wait too.
-	s.visitAll(true, func(t *thread) bool { return horizon >= t.due && !t.trapped() && !last })
-	s.visitAll(false, func(t *thread) bool { return horizon >= t.due || last && t.due != never })
+	// Traps and stacks take time. What the scheduler can tell comes first, and then the threads that drive the queues.
+	isDue := func(t *thread) bool { return horizon >= t.due || s.ending && t.due != never }
+	s.visitAll(true, func(t *thread) bool { return isDue(t) && !t.trapped() && !s.ending })
+	s.visitAll(false, func(t *thread) bool { return isDue(t) && t.driver() })
+	s.visitAll(false, func(t *thread) bool { return isDue(t) && !t.driver() })
 	due, settled := never, true
 	for _, p := range s.processes {
 		due, p.space = min(due, p.nextListing), nil

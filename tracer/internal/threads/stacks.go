@@ -69,7 +69,7 @@ func (s *Sampler) tendStack(t *thread) {
 	case told.doing == offCPU[t.latest.where] && (told.doing != event.Asleep || t.sleepPlace(false) == told.place):
 		t.stack.tries++
 		s.copyStack(t)
-	case told.doing < event.Asleep && t.watch == nil:
+	case told.doing < event.Asleep && t.watch == nil && !s.ending:
 		t.stack.tries++
 		s.beginShot(t)
 	}

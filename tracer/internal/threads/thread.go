@@ -77,7 +77,7 @@ type watch struct {
 }
 
 // visit takes one look at a thread, and sets the time of the next. It gives false if the thread has gone.
-// A glance sets no trap, and leaves a thread that needs one due.
+// A glance sets no trap and takes no stack, and leaves a thread that needs either due.
 func (s *Sampler) visit(t *thread, glance bool) bool {
 	earlier := t.latest
 	if t.latest = s.look(t.tid); t.latest.gone() {
@@ -97,7 +97,8 @@ func (s *Sampler) visit(t *thread, glance bool) bool {
 	r, rests := t.rest(ran)
 	if rests {
 		s.observe(t, r)
-	} else if glance {
+	}
+	if glance && (!rests || t.stack.wanted(now)) {
 		return true
 	}
 	// A watch outlasts a short rest, since the thread may poll whenever it runs again.
@@ -107,7 +108,7 @@ func (s *Sampler) visit(t *thread, glance bool) bool {
 		s.readWatch(t)
 	}
 	s.tendStack(t)
-	if !t.trapped() && !rests && now >= t.nextWatch {
+	if !t.trapped() && !rests && !s.ending && now >= t.nextWatch {
 		s.beginWatch(t)
 	}
 	switch {
@@ -143,6 +144,7 @@ func (t *thread) described() bool {
 		t.history.changes > restlessChanges
 }
 
+func (t *thread) driver() bool  { return t.drives || t.latest.MadeCq != 0 }
 func (t *thread) trapped() bool { return t.watch != nil || t.stack.shot != nil }
 
 func (t *thread) pause() int64 {
@@ -304,7 +306,7 @@ func (s *Sampler) announce(t *thread, next change) {
 	t.drives = t.drives || (next.doing == event.Polling || next.doing == event.Spinning) && !next.naps
 	activity := event.Activity{
 		TID: int64(t.tid), PID: int64(t.process.pid), Doing: next.doing, SinceAge: l.time() - next.since, CQ: next.cq,
-		Drives: flag(t.drives || l.MadeCq != 0), Naps: flag(next.naps), CPUTime: int64(l.CpuTime),
+		Drives: flag(t.driver()), Naps: flag(next.naps), CPUTime: int64(l.CpuTime),
 	}
 	if next.before != 0 {
 		activity.BeforeAge = max(l.time()-next.before, 1)
