@@ -73,7 +73,7 @@ func (u *unmappedSource) poll(round) time.Duration {
 	if decoder.Registrations = nil; u.frames == nil {
 		return idleTick
 	}
-	maps.DeleteFunc(u.processes, func(pid int64, _ *processRegions) bool { return decoder.Threads[pid] == nil })
+	maps.DeleteFunc(u.processes, func(pid int64, _ *processRegions) bool { return !decoder.HasProcess(pid) })
 	pagemaps := pagemaps{}
 	defer pagemaps.close()
 	for _, registered := range fresh[max(0, len(fresh)-mostRegions):] {

@@ -128,7 +128,7 @@ func (u *unreadSource) head(waiters uint64, c *eventChannel) (link uint64, code 
 	if c.cm {
 		// No probe sees such a channel closed. An open one and its file point at each other.
 		channel := waiters - uint64(layout.CMWaiters)
-		if u.tracer.decoder.Threads[c.pid] == nil || u.word(u.word(channel+uint64(layout.CMFile))+uint64(layout.PrivateData)) != channel {
+		if !u.tracer.decoder.HasProcess(c.pid) || u.word(u.word(channel+uint64(layout.CMFile))+uint64(layout.PrivateData)) != channel {
 			return 0, 0, false
 		}
 		list, toCode = channel+uint64(layout.CMEvents), uint64(layout.CMCode)

@@ -38,13 +38,17 @@ func (j *Job) findWaiterPast(host *merge.Host, unread *model.Unread) {
 			ended[c.QP], order = step, append(order, c.QP)
 		}
 	}
+	// A thread that has a live connection on the same CQ may only be idle.
+	live := func(other *model.QP) bool {
+		_, over := ended[other]
+		return !over && other.Retries() && other.AliveDuring(model.Instant(unread.Middle()))
+	}
+	tried := map[*model.CQ]bool{nil: true}
 	for _, qp := range order {
-		// A thread that has a live connection on the same CQ may only be idle.
-		live := func(other *model.QP) bool {
-			_, over := ended[other]
-			return !over && other.Retries() && other.AliveDuring(model.Instant(unread.Middle()))
+		if state, _ := qp.StateAt(unread.Middle()); state != event.StateRTS || tried[qp.Recv] || ended[qp].Time < unread.Start-int64(noticeTime) {
+			continue
 		}
-		if state, _ := qp.StateAt(unread.Middle()); state != event.StateRTS || qp.Recv == nil || slices.ContainsFunc(qp.Recv.QPs, live) {
+		if tried[qp.Recv] = true; slices.ContainsFunc(qp.Recv.QPs, live) {
 			continue
 		}
 		if s := j.leftWaiting(merge.End{Host: host, QP: qp}, ended[qp].Time); s != nil && s.Overlap(unread.Span) >= host.Threshold {

@@ -210,13 +210,17 @@ func (p connectionPhase) duration(c *Connection) (ns int64, passed bool) {
 	return 0, false
 }
 
-// forgetConnections drops those that were closed before time.
+// forgetConnections drops those that were closed before time. One that is open loses only its set-up, since a disconnect may follow.
 func (s *Summarizer) forgetConnections(time int64) {
 	s.summary.Connections = slices.DeleteFunc(s.summary.Connections, func(c *Connection) bool {
 		end, ended := c.First(event.CMClosed)
 		if ended && end.Time < time {
 			delete(s.connections.open, c.Conn)
 			return true
+		}
+		if established, found := c.First(event.CMEstablished); found && established.Time < time {
+			c.Steps = slices.DeleteFunc(c.Steps, func(step ConnectionStep) bool { return step.Step < event.CMClosed })
+			c.marked = len(c.Steps)
 		}
 		return false
 	})

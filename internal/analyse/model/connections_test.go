@@ -54,11 +54,11 @@ func TestEachPhaseHasAHistogram(t *testing.T) {
 
 func TestForgetKeepsUnfinishedConnections(t *testing.T) {
 	s := NewSummarizer(tracetest.Meta(1), Options{})
-	for _, e := range tracetest.Events(t, acceptedConnection+"\n8000 connection conn=2\n8000 cm conn=2 step=connect") {
+	for _, e := range tracetest.Events(t, acceptedConnection+"\n8000 connection conn=2\n8000 cm conn=2 step=connect\n8000 connection conn=3\n8000 cm conn=3 step=closed") {
 		s.Add(&e)
 	}
 	s.Forget(9000)
-	if left := s.Summary().Connections; len(left) != 1 || left[0].Conn != 2 {
-		t.Errorf("got %+v, want only connection 2", left)
+	if left := s.Summary().Connections; len(left) != 2 || len(left[0].Steps) != 0 || left[1].Conn != 2 || len(left[1].Steps) != 1 {
+		t.Errorf("got %+v, want connection 1 without its set-up, and connection 2", left)
 	}
 }

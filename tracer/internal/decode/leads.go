@@ -122,3 +122,6 @@ func (d *Decoder) cmCall(r *bpfobj.ProbesCmCallRecord) {
 
 // HasCQ reports whether a uobject is that of a live CQ.
 func (d *Decoder) HasCQ(address uint64) bool { return d.cqs.Get(address) != nil }
+
+// HasProcess reports whether a process uses RDMA, and has not exited. Its first thread may never have been seen.
+func (d *Decoder) HasProcess(pid int64) bool { return d.processes[pid] }
