@@ -71,6 +71,8 @@ func doubledNAK(g *guest, command string, rnr verdict) []scenario {
 	return []scenario{play(fmt.Sprintf("{ %s 100%% && %s && %[1]s 0%%; }", netem, command), rnr.times(2))}
 }
 
+var lateServer = likely("straggler", "asleep in clock_nanosleep").of("server").from("latepeer.c")
+
 func latePeerScenarios(g *guest) []scenario {
 	return append([]scenario{
 		play("latepeer late", confirmed("peer-late", "server (pid", "had not yet sent", "Delivery was prompt")),
@@ -78,8 +80,8 @@ func latePeerScenarios(g *guest) []scenario {
 	}, onlyOn61(g,
 		play("latepeer healthy"),
 		play("latepeer late --wait epoll", confirmed("peer-late").in("epoll_wait")),
-		play("latepeer late --wait busy"),
-		play("latepeer chain", likely("peer-late", "began with relay").after("relay"), confirmed("peer-late", "server (pid").of("relay")),
+		play("latepeer late --late-ms 1500 --wait busy", likely("peer-late").after("server"), lateServer),
+		play("latepeer chain --late-ms 1500", likely("peer-late", "began with server").after("server"), confirmed("peer-late", "server (pid").of("relay"), lateServer),
 		play("latepeer idle", confirmed("peer-late", "is no fault").of("server").times(3)),
 		// The signal may come only once the client waits, and has been waiting for a stall's length.
 		play(`{ latepeer sleeper & until grep -q client_waiting /proc/$!/fd/1; do sleep 0.1; done; sleep 0.5; kill $!; wait $!; }`,

@@ -91,7 +91,7 @@ func mlx5WaitScenarios(g *guest) []scenario {
 		play("sched hog", confirmed("scheduler", "hog (tid", "SCHED_FIFO")),
 	}, onlyOn61(g,
 		play("latepeer healthy"),
-		play("latepeer late --wait busy"),
+		play("latepeer late --late-ms 1500 --wait busy", likely("peer-late").after("server"), lateServer),
 		play("latepeer idle", likely("peer-late").of("server").times(3)),
 		play("latepeer peer-dies", confirmed("peer-gone", "peer that is gone").hung()),
 		play("sched healthy"),

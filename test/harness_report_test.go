@@ -200,7 +200,9 @@ func (r *report) wantNoAccusation(except ...string) {
 	r.t.Helper()
 	for _, f := range r.Findings {
 		noise := f.modelsPace || f.Duration <= noiseCeiling && slices.Contains(noiseCauses, f.Cause)
-		if !noise && !slices.Contains(blamelessCauses, f.Cause) && !slices.Contains(except, f.Cause) {
+		// The test programs' servers do sleep on a request, which is seen or not as the samples fall.
+		lateServer := f.Cause == "straggler" && f.Comm == "server"
+		if !noise && !lateServer && !slices.Contains(blamelessCauses, f.Cause) && !slices.Contains(except, f.Cause) {
 			r.t.Errorf("finding %d blames %s (%s, %v): %s", f.ID, f.Cause, f.Confidence, f.Duration, f.Summary)
 		}
 	}

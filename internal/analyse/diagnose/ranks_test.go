@@ -133,6 +133,22 @@ func TestStraggler(t *testing.T) {
 	})
 }
 
+func TestALateServerOwesAnAnswer(t *testing.T) {
+	took := func(end tracetest.End, messages int, doing string) tracetest.End {
+		return end.Sampled().Does(receives(1000, 3000, fmt.Sprint("posted=1 wrap=64 taken=", messages)), doing, jobEnds)
+	}
+	away, polls := readsIn(1000, 3000), pollsIn(1000, 3000)
+	checkRanks(t, []rankCase{
+		{"its client polls", ends{took(localClient, 10, polls), took(localServer, 11, away)},
+			"pid10 peer-late likely >pid20 ^pid20; pid20 straggler likely", "asleep in read, from load_checkpoint|needed no answer"},
+		{"its client sleeps, and the count wraps", ends{took(localClient, 63, sleepsArmed(950, 3050)), took(localServer, 0, away)},
+			"pid10 peer-late likely >pid20 ^pid20; pid20 straggler likely", "had not yet sent"},
+
+		{"a client that thinks", ends{took(localClient, 10, away), took(localServer, 10, polls)}, "pid20 peer-late likely", "is no fault"},
+		{"a producer that rests", ends{took(localClient, 0, away), took(localServer, 10, polls)}, "pid20 peer-late likely", "is no fault"},
+	})
+}
+
 // In a ring that posts as NCCL does, a rank has a receive posted only for the message that it wants.
 func TestPostedReceivesShowWhoIsAwaited(t *testing.T) {
 	wants := func(r int) string {

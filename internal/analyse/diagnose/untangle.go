@@ -93,7 +93,11 @@ func (g *graph) followEdge(edge evidence.Edge) bool {
 	case root == nil:
 		f.WaitsOn = on
 		return f.rule.Class >= rules.Fault
-	case f.stall.Poll == nil && root.stall.Gone == nil && root.stall.Knot == nil && !g.job.PartyOf(f.Host, f.PID).InTeam():
+	case f.stall.Poll == nil && root.stall.Laggard != nil && root.stall.Laggard.OwesAnswer && slices.Equal(on, []*Finding{root}):
+		// The sleeper's own evidence of a late peer is surer than the count of messages, and stands.
+		f.CausedBy, f.WaitsOn = root, on
+		return true
+	case f.stall.Poll == nil && root.stall.Gone == nil && root.stall.Knot == nil && root.stall.Laggard == nil && !g.job.PartyOf(f.Host, f.PID).InTeam():
 		return false
 	case len(on) == 0:
 		on = []*Finding{root}

@@ -20,7 +20,7 @@ type Occupation struct {
 	Stack []event.Frame
 }
 
-// Laggard is a rank that others waited for.
+// Laggard is a rank that others waited for, or a server that owed its client an answer.
 type Laggard struct {
 	Occupation
 	// Waiters counts the processes that waited.
@@ -32,6 +32,8 @@ type Laggard struct {
 	Certain bool
 	// Connected is false if only their ranks tie it to those who waited. Blind is true if some of their peers were not seen.
 	Connected, Blind bool
+	// OwesAnswer is true if it had taken one message more than it had sent to a process that waited for it.
+	OwesAnswer bool
 	// Uncollected counts the messages that lay in its CQs.
 	Uncollected int64
 }
@@ -218,7 +220,7 @@ func (g *grapher) blame(c *cluster) (stalls []*Stall) {
 	typical, longest := c.waits[(len(c.waits)-1)/2], c.waits[len(c.waits)-1]
 	waiters := partiesOf(c.waits)
 	// Where most ranks are at work, the few that have finished theirs are held up by nobody in particular.
-	if len(c.busy) > len(waiters) || !slices.ContainsFunc(c.busy, func(n *node) bool { return n.lags(typical) }) {
+	if len(c.busy) > len(waiters) || !slices.ContainsFunc(c.busy, func(n *node) bool { return n.lags(typical) || g.owesAnswer(n) }) {
 		for _, w := range c.waits {
 			for _, n := range w.out {
 				if n.work != nil && len(w.stall.Awaited) < mostEdges {
@@ -235,6 +237,7 @@ func (g *grapher) blame(c *cluster) (stalls []*Stall) {
 				lag.Rivals = append(lag.Rivals, rival.occupation(longest))
 			}
 		}
+		lag.OwesAnswer = g.owesAnswer(n)
 		lag.Connected = slices.ContainsFunc(n.in, func(w *node) bool { return slices.Contains(w.out[:w.connected], n) })
 		lag.Certain = lag.Connected && lag.RivalCount == 0 && !c.blind && len(g.lossy) == 0 &&
 			n.party.team != nil && n.party.team.numbered() && !n.party.hidden() &&
@@ -259,6 +262,29 @@ func (n *node) lags(w *node) bool {
 	}
 	recorded := model.Span{Start: p.Host.Start, End: p.Host.End}
 	return imbalance*waited >= recorded.Overlap(chief.Span) || chief.Is.Doing != event.Computing && chief.Is.Doing != event.Running && waited >= longSleep
+}
+
+// owesAnswer tells a server that is late from a client that thinks, where no ranks say that processes go in step.
+// Between requests both ends have taken as many messages; the end that has taken one more has yet to answer.
+func (g *grapher) owesAnswer(n *node) bool {
+	return n.party.team == nil && slices.ContainsFunc(n.in, func(w *node) bool {
+		during := n.during(w)
+		return (n.ongoing || !n.party.startsOrEnds(during)) && slices.ContainsFunc(g.linksFor(w), func(l *link) bool {
+			if l.peer != n.party || len(l.qps) != 1 {
+				return false
+			}
+			peer, _ := g.Peer(l.qps[0])
+			return tookOneMore(peer.QP.Receives.At(during.Middle()), l.qps[0].Receives.At(OnClockOf(w.party.Host, peer.Host, during).Middle()))
+		})
+	})
+}
+
+func tookOneMore(x, y *model.State[event.ReceiveQueue]) bool {
+	if x == nil || y == nil || x.Is.Motion != event.Still || y.Is.Motion != event.Still {
+		return false
+	}
+	wrap := min(x.Is.Wrap, y.Is.Wrap)
+	return wrap > 2 && (x.Is.Taken-y.Is.Taken)&(wrap-1) == 1
 }
 
 // startsOrEnds reports whether a process had yet to make its first connection, or was closing them.

@@ -7,20 +7,21 @@ import (
 	"github.com/rdmatrace/rdmatrace/internal/analyse/evidence"
 	"github.com/rdmatrace/rdmatrace/internal/analyse/fact"
 	"github.com/rdmatrace/rdmatrace/internal/analyse/model"
-	"github.com/rdmatrace/rdmatrace/internal/base/units"
 	"github.com/rdmatrace/rdmatrace/internal/schema/event"
 )
 
-// Straggler is a rank that others waited for, and that was doing something else.
+// Straggler is a process that others waited for, and that was doing something else.
 const Straggler Cause = "straggler"
 
 var straggler = Rule{
-	Cause: Straggler, Title: "a rank kept the others waiting", Class: Fault, Tolerated: true,
+	Cause: Straggler, Title: "a process kept others waiting", Class: Fault, Tolerated: true,
 	Needs: []model.Signal{model.Activities, model.Sleeps},
 	Judge: judgeStraggler,
 }
 
 var (
+	tookOneMore = observed("took-one-more", "It had taken one message more from the process that waited than that had from it, as after a request.")
+	noAnswerDue = notExcluded("no-answer-due", "that the message needed no answer, and the other end was merely idle")
 	tiedByRanks = notExcluded("tied-by-ranks", "that the others waited for something else, since no visible QP leads from them to it")
 	othersToo   = notExcluded("others-too", "that they also waited for a process that was not traced, or not sampled, or that ran and may have been waiting itself")
 )
@@ -37,7 +38,9 @@ func judgeStraggler(s *evidence.Stall) []Claim {
 
 // describeWaiters says who waited for a laggard, and what leaves room for another.
 func (c *Claim) describeWaiters(lag *evidence.Laggard) {
-	c.add(OthersWaited{lag.Waiters})
+	if c.add(OthersWaited{lag.Waiters}); lag.OwesAnswer {
+		c.add(tookOneMore, noAnswerDue)
+	}
 	if lag.Uncollected > 0 {
 		c.add(LayMeanwhile{lag.Uncollected})
 	}
@@ -111,7 +114,7 @@ func (f Lagged) Tell(t *fact.Text) {
 	}
 	t.Advice = "RDMA is not at fault. See what that call waits for: a file system, a lock, a pipe or a child."
 	if f.Doing != event.Asleep.String() {
-		t.Advice = "RDMA is not at fault. Compare this rank's share of the work, and its CPU, with the others', or look for an endless loop."
+		t.Advice = "RDMA is not at fault. Compare its share of the work, and its CPU, with the others', or look for an endless loop."
 	}
 }
 
@@ -121,7 +124,11 @@ type OthersWaited struct {
 }
 
 func (f OthersWaited) Tell(t *fact.Text) {
-	t.Show("%s waited meanwhile, with nothing wrong at their own end.", units.Count(f.Processes, "other rank"))
+	who := "One other process"
+	if f.Processes != 1 {
+		who = fmt.Sprint(f.Processes, " other processes")
+	}
+	t.Show("%s waited meanwhile, with no fault seen there.", who)
 }
 
 // Candidates are the other ranks that were at work too, where the evidence cannot single one out.
