@@ -91,6 +91,10 @@ func TestStraggler(t *testing.T) {
 	steps := func(doing func(from, to int) string) string {
 		return doing(1000, 1900) + doing(2500, 3400) + doing(4000, 4900)
 	}
+	posts := func(r int) string {
+		queue := fmt.Sprint("send_queue qpn=", mesh.QPN(r, (r+1)%3))
+		return tracetest.From(2500, queue+" motion=moving") + tracetest.From(2501, queue+" motion=still work=done")
+	}
 	unnumbered, unconnected := mesh, mesh
 	unnumbered.Unnumbered, unconnected.Strides = true, nil
 	runs := hidden + tracetest.Is("running drives=1", 1000, 0)
@@ -101,6 +105,8 @@ func TestStraggler(t *testing.T) {
 		{"with a message that it has not collected", ranksOf(mesh, waits, waits,
 			reads+tracetest.Stands("completion_queue", 1000, 0, fmt.Sprint("unpolled=1 receives=1 qpn=", mesh.QPN(2, 0)))), behind2, "1 completion lay in its CQ"},
 		{"late in every step", ranksOf(mesh, steps(pollsIn), steps(pollsIn), steps(readsIn)), behind2, "held up 2 ranks 3 times, for 3.00 s of a 6.00 s run (50%)"},
+		{"the steps pass between the threads' samples", ranksOf(mesh, pollsIn(1000, 4000)+posts(0), pollsIn(1000, 4000)+posts(1), readsIn(1000, 4000)+posts(2)),
+			behind2, "held up 2 ranks 2 times"},
 		{"one computes for twice as long", ranksOf(mesh, computesIn(1000, 2000)+pollsIn(2200, 3200), computesIn(1000, 2000)+pollsIn(2200, 3200), computesIn(1000, 3200)),
 			behind2, ": computing"},
 		{"the news goes round a ring", ranksOf(ringOfSix, reads, waits, waits, waits, waits, waits),

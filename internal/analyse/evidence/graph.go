@@ -57,7 +57,7 @@ type node struct {
 	ongoing bool
 	// stall is nil for a busy process until it is found to lag, and for one that has gone.
 	stall *Stall
-	work  *work
+	work  *stretch
 	gone  *Gone
 
 	out, in []*node

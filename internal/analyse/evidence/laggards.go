@@ -38,12 +38,6 @@ type Laggard struct {
 	Uncollected int64
 }
 
-// work is a stretch in which a thread neither waited for its queues nor used them.
-type work struct {
-	thread *model.Thread
-	states model.History[model.Activity]
-}
-
 // waitsWithin recognises a wait for another thread of the same process.
 func waitsWithin(a *model.Activity) bool {
 	return a.Doing == event.Asleep && strings.HasPrefix(a.Detail, "futex")
@@ -69,10 +63,10 @@ func (p *Party) work() (nodes nodeList) {
 		if !drives(thread) && thread.TID != p.PID {
 			continue
 		}
-		for _, run := range runsOf(thread.Activities, elsewhere) {
-			span := p.spanOf(run)
-			n := &node{role: busy, party: p, span: onJobClock(p.Host, span), ongoing: p.unfinished(run.Last()), work: &work{thread, run}}
-			if 2*run.TimeIn(span, func(a *model.Activity) bool { return a.Doing == event.Running }) > span.Duration() {
+		for _, run := range p.stretches(thread, elsewhere) {
+			span := run.Span
+			n := &node{role: busy, party: p, span: onJobClock(p.Host, span), ongoing: run.unfinished, work: &run}
+			if 2*run.states.TimeIn(span, func(a *model.Activity) bool { return a.Doing == event.Running }) > span.Duration() {
 				n.role = unclear
 			}
 			nodes = append(nodes, n)
@@ -100,12 +94,12 @@ func (n *node) during(w *node) model.Span {
 }
 
 func (n *node) chief(w *node) *model.State[model.Activity] {
-	return cmp.Or(n.work.states.Chief(n.during(w), anything), n.work.states.Last())
+	return n.work.chief(n.during(w))
 }
 
 func (n *node) occupation(w *node) Occupation {
 	chief := n.chief(w)
-	return Occupation{n.party, chief, stackOf(n.work.states, chief)}
+	return Occupation{n.party, chief, n.work.stack(chief)}
 }
 
 // delegated reports whether a wait is an event loop's, which sleeps on its channel whether or not the program wants anything.
@@ -260,8 +254,7 @@ func (n *node) lags(w *node) bool {
 	if p.team == nil || p.team != w.party.team || !n.ongoing && p.startsOrEnds(n.during(w)) {
 		return false
 	}
-	recorded := model.Span{Start: p.Host.Start, End: p.Host.End}
-	return imbalance*waited >= recorded.Overlap(chief.Span) || chief.Is.Doing != event.Computing && chief.Is.Doing != event.Running && waited >= longSleep
+	return imbalance*waited >= n.work.Overlap(chief.Span) || chief.Is.Doing != event.Computing && chief.Is.Doing != event.Running && waited >= longSleep
 }
 
 // owesAnswer tells a server that is late from a client that thinks, where no ranks say that processes go in step.

@@ -24,6 +24,7 @@ type Party struct {
 	datagrams bool
 	// closings are the times at which it destroyed QPs while it lived, in order.
 	closings []int64
+	postings []model.Span
 	// disconnects has the times at which rdma_cm told it that a QP's peer had disconnected.
 	disconnects map[*model.QP]int64
 	sleeps      *waitList
@@ -76,7 +77,7 @@ func (j *Job) parties() *parties {
 		}
 	}
 	for _, p := range j.known.all {
-		p.links = j.linksOf(p, p.qps)
+		p.links, p.postings = j.linksOf(p, p.qps), postingsOf(p.qps)
 		slices.Sort(p.closings)
 	}
 	formTeams(j.known.all)

@@ -32,8 +32,8 @@ func (j *Job) findPolls() (stalls []*Stall) {
 			continue
 		}
 		for _, thread := range p.Threads {
-			for _, run := range runsOf(thread.Activities, p.polls) {
-				if s := j.pollStall(p, thread, run); s != nil {
+			for _, run := range p.stretches(thread, p.polls) {
+				if s := j.pollStall(p, run); s != nil {
 					stalls = append(stalls, s)
 				}
 			}
@@ -50,35 +50,8 @@ func (p *Party) polls(a *model.Activity) bool {
 	return busyWaits(a) || a.Doing == event.Running && a.Drives != 0 && p.team != nil && (a.CQ != 0 || p.hidden())
 }
 
-// runsOf cuts a history into the stretches of successive states that pass a test.
-func runsOf(history model.History[model.Activity], test func(*model.Activity) bool) (runs []model.History[model.Activity]) {
-	for first := 0; first < len(history); first++ {
-		last := first
-		for last < len(history) && test(&history[last].Is) {
-			last++
-		}
-		if last > first {
-			runs, first = append(runs, history[first:last]), last
-		}
-	}
-	return runs
-}
-
-// spanOf puts a run's ends halfway between the samples on either side of them.
-func (p *Party) spanOf(run model.History[model.Activity]) model.Span {
-	first, last := run[0], run.Last()
-	return model.Span{Start: max((first.Outer().Start+first.Start)/2, p.Host.Start), End: (last.End + last.Outer().End) / 2}
-}
-
-// unfinished reports whether a thread's state lasted as long as the recording, or as a process that never closed down.
-func (p *Party) unfinished(state *model.State[model.Activity]) bool {
-	return state.Open || state.After == 0 && (p.Signal != 0 || !p.closedDuring(model.Instant(state.End).Widen(samplingLag(p.Host))))
-}
-
-func anything(*model.Activity) bool { return true }
-
-func (j *Job) pollStall(p *Party, thread *model.Thread, run model.History[model.Activity]) *Stall {
-	span := p.spanOf(run)
+func (j *Job) pollStall(p *Party, run stretch) *Stall {
+	span, thread := run.Span, run.thread
 	told := func(w *Wait) bool { return w.TID == thread.TID && 2*w.Overlap(span) >= span.Duration() }
 	connected := slices.ContainsFunc(p.links, func(l *link) bool { return l.life.Contains(span.Middle()) })
 	// Outside a job of ranks, a wait for the process's own work is the stall of that queue, and no second one.
@@ -86,14 +59,11 @@ func (j *Job) pollStall(p *Party, thread *model.Thread, run model.History[model.
 		slices.ContainsFunc(p.sleeps.during(span), told) {
 		return nil
 	}
-	chief := run.Chief(span, anything)
-	if chief == nil {
-		return nil
-	}
+	chief := run.chief(span)
 	s := &Stall{
 		Subject: model.Subject{Kind: model.OfThread, PID: p.PID, TID: thread.TID}, Span: span, Job: j, Host: p.Host,
-		Comm: cmp.Or(thread.Comm, p.Comm), Call: "a busy loop", Cost: span.Duration(), Ongoing: p.unfinished(run.Last()),
-		Stack: stackOf(run, chief), Poll: &Poll{chief.Is.Doing},
+		Comm: cmp.Or(thread.Comm, p.Comm), Call: "a busy loop", Cost: span.Duration(), Ongoing: run.unfinished,
+		Stack: run.stack(chief), Poll: &Poll{chief.Is.Doing},
 	}
 	if chief.Is.Doing == event.Polling {
 		s.Call = "ibv_poll_cq"
@@ -102,14 +72,4 @@ func (j *Job) pollStall(p *Party, thread *model.Thread, run model.History[model.
 		s.QP = p.links[0].qps[0]
 	}
 	return s
-}
-
-// stackOf gives the stack of a run's chief state, or else its latest.
-func stackOf(run model.History[model.Activity], chief *model.State[model.Activity]) (stack []event.Frame) {
-	for _, state := range run {
-		if state.Is.Stack != nil && (chief.Is.Stack == nil || state == chief) {
-			stack = state.Is.Stack
-		}
-	}
-	return stack
 }

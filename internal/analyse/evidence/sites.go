@@ -19,8 +19,14 @@ func OwnFrame(stack []event.Frame) int {
 	})
 }
 
-// Outward cuts a stack down to the program's frames, and the library function that it had called.
-func Outward(stack []event.Frame) []event.Frame { return stack[max(OwnFrame(stack)-1, 0):] }
+// Outward cuts a stack down to the program's frames as far as main, and the library function that it had called.
+func Outward(stack []event.Frame) []event.Frame {
+	stack = stack[max(OwnFrame(stack)-1, 0):]
+	if i := slices.IndexFunc(stack, func(frame event.Frame) bool { return frame.Function == "main" }); i >= 0 {
+		return stack[:i+1]
+	}
+	return stack
+}
 
 // SiteOf is the same for the stacks of threads that are at one place in their program. It is empty for no stack.
 func SiteOf(stack []event.Frame) string {

@@ -13,7 +13,7 @@
 #define APART __attribute__((noinline))
 
 enum { VALUES = 256, GOOD_STEPS = 10, SLOW_STEPS = 3, COMPUTE_STEPS = 2 };
-enum { COMPUTE_MS = 2000, LATE_MS = 1200, STOP_SECONDS = 2, HANG_SECONDS = 3 };
+enum { COMPUTE_MS = 2000, LATE_MS = 1200, STOP_SECONDS = 2, HANG_SECONDS = 4 };
 
 static int rank, size;
 static double ours[VALUES], theirs[VALUES];
@@ -24,14 +24,6 @@ static int64_t now_ms(void)
 
 	clock_gettime(CLOCK_MONOTONIC, &now);
 	return now.tv_sec * 1000LL + now.tv_nsec / 1000000;
-}
-
-static void await_byte(int fd)
-{
-	uint64_t value;
-
-	if (read(fd, &value, sizeof(value)) < 0)
-		MPI_Abort(MPI_COMM_WORLD, 1);
 }
 
 static APART void step(void)
@@ -63,7 +55,10 @@ static APART void write_log(void)
 
 static APART void load_checkpoint(int fd)
 {
-	await_byte(fd);
+	uint64_t value;
+
+	if (read(fd, &value, sizeof(value)) < 0)
+		MPI_Abort(MPI_COMM_WORLD, 1);
 	close(fd);
 }
 
