@@ -66,7 +66,8 @@ func list(job *merge.Job) *lister {
 	for _, host := range job.Hosts {
 		first := len(l.all)
 		for pid, process := range host.Processes {
-			for _, thread := range process.Threads {
+			byNumber := func(a, b *model.Thread) int { return cmp.Compare(a.TID, b.TID) }
+			for _, thread := range slices.SortedStableFunc(slices.Values(process.Threads), byNumber) {
 				add(l, Track{Object: scope.Object{Host: host, Sort: scope.Thread, ID: thread.TID}, PID: pid, Of: "activity", Comm: thread.Comm},
 					&thread.Activities, model.Activities, ofActivity)
 			}
