@@ -64,6 +64,17 @@ func (r *Report) culprits(followers map[*Finding][]*Finding) map[*Finding]*evide
 	return culprits
 }
 
+// compareHarm puts what keeps a job hanging above any sum of stalls that it got over.
+func compareHarm(x, y *Group) int {
+	hung := func(g *Group) time.Duration {
+		if f := g.Longest; f.Ongoing && f.Duration >= time.Second && (g.culprit != nil || f.stall.Knot != nil || f.stall.Gone != nil) {
+			return f.Duration
+		}
+		return 0
+	}
+	return cmp.Or(cmp.Compare(hung(x), hung(y)), cmp.Compare(x.Total+x.caused, y.Total+y.caused))
+}
+
 func factOf[T fact.Fact](f *Finding) (found T, has bool) {
 	for _, known := range f.Facts {
 		if found, has = known.(T); has {
@@ -149,16 +160,18 @@ func (g *Group) fold(followers map[*Finding][]*Finding) (folds []Fold) {
 func ListRanks(sorted []int64) string {
 	const mostRanges = 12
 	var ranges []string
-	for first, last := 0, 0; first < len(sorted); first = last + 1 {
+	for first := 0; first < len(sorted); {
 		if len(ranges) == mostRanges {
 			return strings.Join(ranges, ", ") + ", ..."
 		}
-		for last = first; last+1 < len(sorted) && sorted[last+1] == sorted[last]+1; {
+		last := first
+		for last+1 < len(sorted) && sorted[last+1] == sorted[last]+1 {
 			last++
 		}
 		if ranges = append(ranges, fmt.Sprint(sorted[first])); last > first {
 			ranges[len(ranges)-1] += fmt.Sprint("-", sorted[last])
 		}
+		first = last + 1
 	}
 	return strings.Join(ranges, ", ")
 }

@@ -101,6 +101,8 @@ func TestStraggler(t *testing.T) {
 	checkRanks(t, []rankCase{
 		{"one blocks in read", ranksOf(mesh, waits, waits, reads), behind2,
 			"rank 2 on host1 held up 2 ranks for 5.05 s: asleep in read, from load_checkpoint (job.c:7) (confirmed)|rank 0 (pid 10) waited in ibv_poll_cq for rank 2"},
+		{"after a slow set-up", ranksOf(mesh, pollsIn(4500, 0)+"4s wait verb=ibv_reg_mr duration_ns=3900ms\n", pollsIn(4500, 0)+"4s wait verb=ibv_reg_mr duration_ns=3900ms\n", readsIn(4500, 0)),
+			"0 peer-late confirmed >2 ^2; 0 slow-verb confirmed; 1 peer-late confirmed >2 ^2; 1 slow-verb confirmed; 2 straggler confirmed", "rank 2 on host1 held up 2 ranks"},
 		{"on three hosts", ranksOf(spread, waits, waits, reads), behind2, "rank 2 on host3 held up 2 ranks"},
 		{"with a message that it has not collected", ranksOf(mesh, waits, waits,
 			reads+tracetest.Stands("completion_queue", 1000, 0, fmt.Sprint("unpolled=1 receives=1 qpn=", mesh.QPN(2, 0)))), behind2, "1 completion lay in its CQ"},

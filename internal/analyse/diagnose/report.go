@@ -52,6 +52,8 @@ type Group struct {
 
 	// culprit is the rank that all these findings are of, where they are grouped by that and not by confidence.
 	culprit *evidence.Party
+	// caused is the time that other ranks waited behind them.
+	caused time.Duration
 }
 
 // Worst is the finding to look at first, or nil if there is none.
@@ -128,12 +130,15 @@ func (r *Report) group() {
 		}
 		g := r.Groups[i]
 		g.Findings, g.Total = append(g.Findings, f), g.Total+f.Duration
+		for _, other := range followers[f] {
+			g.caused += other.Duration
+		}
 		if f.Duration > g.Longest.Duration {
 			g.Longest, g.Confidence = f, f.Confidence
 		}
 	}
 	slices.SortStableFunc(r.Groups, func(x, y *Group) int {
-		return cmp.Or(cmp.Compare(r.precedence(x), r.precedence(y)), cmp.Compare(y.Total, x.Total))
+		return cmp.Or(cmp.Compare(r.precedence(x), r.precedence(y)), compareHarm(y, x))
 	})
 	for i, g := range r.Groups {
 		g.Folds = g.fold(followers)
