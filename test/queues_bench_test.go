@@ -2,6 +2,8 @@ package test
 
 import (
 	"bytes"
+	"flag"
+	"fmt"
 	"os/exec"
 	"path/filepath"
 	"testing"
@@ -9,14 +11,16 @@ import (
 	"github.com/rdmatrace/rdmatrace/internal/lab"
 )
 
+var idleQPs = flag.Int("idle-qps", 10000, "how many QPs BenchmarkQueuesAtRest makes")
+
 // The empty polls make a round as long as the model can serve quickly. The recorder's cost does not depend on it.
 const pollerBenchmark = benchFunctions + `
 	spin_ns() { rings spin --polls 3000 --iters $1 | sed -n s/client.ns_per_round=//p; }
 	spin_ns 100 >/dev/null
-	echo untraced $(spin_ns 2000)
+	echo untraced $(spin_ns 1000)
 	start poller rdmatrace record -a -o poller.rdt
-	spin_ns 1000 >/dev/null
-	echo traced $(spin_ns 5000)
+	spin_ns 500 >/dev/null
+	echo traced $(spin_ns 8000)
 	stop poller
 	cp poller.rdt /mnt
 `
@@ -25,7 +29,7 @@ const pollerBenchmark = benchFunctions + `
 const idleBenchmark = benchFunctions + `
 	cpu_ns() { cat /proc/$tracer/task/*/schedstat | awk '{ sum += $1 } END { printf "%.0f", sum }'; }
 	mkfifo made
-	rings idle --qps 10000 --cqs 10000 --rest-ms 10000000 --limit 0 >made & idler=$!
+	rings idle --qps $qps --cqs $qps --rest-ms 10000000 --limit 0 >made & idler=$!
 	exec 4<made
 	while read -r line <&4 && [[ $line != *ready* ]]; do :; done
 	start idle rdmatrace record -p $idler -o idle.rdt
@@ -46,9 +50,10 @@ func BenchmarkQueuesOfAPoller(b *testing.B) {
 }
 
 func BenchmarkQueuesAtRest(b *testing.B) {
-	const queues = 3 * 10000
+	queues := 3 * *idleQPs
 	shared := b.TempDir()
-	figure := measureInGuest(b, lab.Config{Kernel: lab.Linux61, Shared: shared, InstructionClock: true, Adapters: 1}, idleBenchmark)
+	figure := measureInGuest(b, lab.Config{Kernel: lab.Linux61, Shared: shared, InstructionClock: true, Adapters: 1},
+		fmt.Sprintf("qps=%d\n", *idleQPs)+idleBenchmark)
 	b.ReportMetric(100*figure["cpu"]/figure["elapsed"], "%-of-a-core")
 	b.ReportMetric(figure["idle.peak"]/1024, "peak-MiB")
 	path := filepath.Join(shared, "idle.rdt")

@@ -4,6 +4,9 @@ package tracer
 
 import "time"
 
+// While programs only busy-poll, hardly a probe fires and no thread can sleep on a completion, so the probes need less attention.
+const pollingTime, pollingSkipPeriod = int64(time.Second), int64(2 * time.Second)
+
 // probeSource reads the kernel probes' records, and runs the watchdog between them.
 type probeSource struct {
 	sourceDefaults
@@ -22,13 +25,17 @@ func (p *probeSource) poll(r round) time.Duration {
 		// Waits that are overdue now are hangs, and the last look has put their evidence in the rings.
 		p.drain()
 	}
-	if r.last || now()-p.losses.skipsChecked >= flushPeriod {
+	polling, skipPeriod := p.calm && p.decoder.OnlyPolling(r.began-pollingTime), flushPeriod
+	if polling {
+		skipPeriod = pollingSkipPeriod
+	}
+	if r.last || now()-p.losses.skipsChecked >= skipPeriod {
 		p.countSkips()
 	}
 	switch {
 	case busy:
 		return 0
-	case len(p.decoder.Threads) == 0:
+	case polling, len(p.decoder.Threads) == 0:
 		return idleTick
 	}
 	return min(p.period, longestTick)

@@ -30,6 +30,7 @@ type watchdog struct {
 	*Tracer
 	period   time.Duration
 	nextLook int64
+	calm     bool
 }
 
 func (w *watchdog) inspectThreads(last bool) {
@@ -62,7 +63,7 @@ func (w *watchdog) inspectThreads(last bool) {
 		}
 	}
 	clear(w.decoder.NewChannels)
-	w.period = w.lookPeriod(calm)
+	w.period, w.calm = w.lookPeriod(calm), calm
 	w.nextLook = at + int64(w.period)*3/4
 }
 

@@ -47,3 +47,6 @@ func (s *Summarizer) Forget(time int64) {
 		}
 	}
 }
+
+// LiveQPs counts the QPs that have not been destroyed.
+func (s *Summarizer) LiveQPs() int { return len(s.qps) }

@@ -107,7 +107,9 @@ func (w *Watcher) catchUp() int64 {
 }
 
 func (w *Watcher) forget(now int64) {
-	if now-w.forgot >= memory/10 {
+	// Forgetting visits every QP, so a large job's is spaced further.
+	const restPerQP = int64(10 * time.Millisecond)
+	if now-w.forgot >= max(memory/10, int64(w.summarizer.LiveQPs())*restPerQP) {
 		w.forgot = now
 		w.summarizer.Forget(now - memory)
 		w.news.forget(now)

@@ -45,6 +45,8 @@ type Decoder struct {
 	listener   Listener
 	attributes layout.Attributes
 	stall      int64
+	// latest is the time of the last record.
+	latest int64
 
 	processes             map[int64]bool
 	cqs                   lookup.Map[uint64, CQ]
@@ -75,6 +77,7 @@ func Time(record []byte) uint64 { return view[bpfobj.ProbesHeader](record).Time 
 
 // Decode takes one record, which must be aligned to 8 bytes.
 func (d *Decoder) Decode(record []byte) {
+	d.latest = int64(Time(record))
 	switch bpfobj.ProbesRecordType(view[bpfobj.ProbesHeader](record).Type) {
 	case bpfobj.ProbesRecordTypeRECORD_WAIT:
 		d.wait(view[bpfobj.ProbesWaitRecord](record))

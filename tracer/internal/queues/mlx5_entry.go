@@ -152,7 +152,7 @@ func (c *mlx5CQ) noteLastMoves(remains Remains) {
 func (cq *completionQueue) addUnlocatedRemains(remains Remains) {
 	for _, entry := range remains.Entries {
 		qp := cq.qps[entry.qpn()]
-		if qp == nil || qp.Existing || cq.mlx5 != nil && (qp.Obstacle == event.NoObstacle || cq.mlx5.trail(qp.QPN).tainted) {
+		if qp == nil || qp.Existing || cq.mlx5 != nil && (cq.mlx5.trail(qp.QPN).qp == qp || cq.mlx5.trail(qp.QPN).tainted) {
 			continue
 		}
 		// The errors of a number's first QP stay in the ring, and cannot be told from a later one's.

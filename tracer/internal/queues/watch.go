@@ -12,8 +12,8 @@ const (
 
 	// warmTime is how long a queue that has moved is watched in every round, whatever the budget.
 	warmTime = int64(10 * time.Second)
-	// The others take turns. These many are read in a round: 4,096 doorbell records, and the words of 256 queues.
-	coldPages, coldQueues = 64, 256
+	// The others take turns. These many are read in a round: 1,024 doorbell records, and the words of 128 queues.
+	coldPages, coldQueues = 16, 128
 )
 
 // A word is four bytes whose change wakes a queue that is at rest.
