@@ -56,6 +56,8 @@ type Set struct {
 	// skips is keyed by a program or a link.
 	skips       map[any]*skipCounter
 	preemptible bool
+	// looking guards the variable that a look at a thread is left in.
+	looking sync.Mutex
 	// peeked is kept, since taking stock of thousands of queues would otherwise make a page of garbage for each word.
 	peeked [4096]byte
 }

@@ -4,8 +4,10 @@ package probes
 
 import "github.com/rdmatrace/rdmatrace/tracer/internal/bpfobj"
 
-// LookAtThread says where the scheduler has a thread. Like Regions, it is for one goroutine.
+// LookAtThread says where the scheduler has a thread.
 func (s *Set) LookAtThread(tid int) (where bpfobj.ProbesWhereabouts, look bpfobj.ProbesThreadLook, err error) {
+	s.looking.Lock()
+	defer s.looking.Unlock()
 	result, err := s.run(bpfobj.ProbesProgLookAtThread, uint64(tid))
 	if err != nil {
 		return 0, look, err
@@ -14,6 +16,7 @@ func (s *Set) LookAtThread(tid int) (where bpfobj.ProbesWhereabouts, look bpfobj
 }
 
 // Regions visits the memory that has been registered through an open device. A list that changes meanwhile is cut short.
+// It is for one goroutine.
 func (s *Set) Regions(file bpfobj.ProbesDeviceFile, visit func(start, length uint64)) error {
 	// mostObjects ends a walk that has strayed into another list.
 	const mostObjects = 1 << 17

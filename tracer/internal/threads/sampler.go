@@ -66,9 +66,9 @@ type Sampler struct {
 	// settled is as of the last round.
 	settled atomic.Bool
 
-	stop    chan struct{}
-	stacks  chan stackJob
-	running sync.WaitGroup
+	stop             chan struct{}
+	toCopy, toUnwind chan stackJob
+	running          sync.WaitGroup
 
 	// These belong to the goroutine that samples.
 	self      int
@@ -99,14 +99,14 @@ type process struct {
 	// unmet holds the threads that the probes did not know at the last listing, such as a first thread that has exited.
 	unmet       map[int]bool
 	nextListing int64
-	space       *ustack.Space
 }
 
 // New makes a Sampler, which takes news at once but does not sample until Begin.
 func New(options Options) *Sampler {
 	return &Sampler{
 		Options: options, news: map[int]news{}, wake: make(chan struct{}, 1), stop: make(chan struct{}),
-		stacks: make(chan stackJob, stackBacklog), self: os.Getpid(), processes: map[int]*process{},
+		toCopy: make(chan stackJob, stackBacklog), toUnwind: make(chan stackJob, stackBacklog),
+		self: os.Getpid(), processes: map[int]*process{},
 	}
 }
 
@@ -138,6 +138,7 @@ func (s *Sampler) update(pid int, change func(*news)) {
 // Begin starts to sample.
 func (s *Sampler) Begin() {
 	s.running.Go(s.run)
+	s.running.Go(s.copyStacks)
 	s.running.Go(s.unwind)
 }
 
@@ -151,7 +152,7 @@ func (s *Sampler) Close() {
 }
 
 func (s *Sampler) run() {
-	defer close(s.stacks)
+	defer close(s.toCopy)
 	var anchor trap
 	defer anchor.close()
 	for {
@@ -197,14 +198,14 @@ func (s *Sampler) round() int64 {
 			delete(s.processes, pid)
 		}
 	}
-	// Traps and stacks take time. What the scheduler can tell comes first, and then the threads that drive the queues.
+	// Traps take time. What the scheduler can tell comes first, and then the threads that drive the queues.
 	isDue := func(t *thread) bool { return horizon >= t.due || s.ending && t.due != never }
-	s.visitAll(true, func(t *thread) bool { return isDue(t) && !t.trapped() && !s.ending })
+	s.visitAll(true, func(t *thread) bool { return isDue(t) && !s.ending })
 	s.visitAll(false, func(t *thread) bool { return isDue(t) && t.driver() })
 	s.visitAll(false, func(t *thread) bool { return isDue(t) && !t.driver() })
 	due, settled := never, true
 	for _, p := range s.processes {
-		due, p.space = min(due, p.nextListing), nil
+		due = min(due, p.nextListing)
 		for _, t := range p.threads {
 			due, settled = min(due, t.due), settled && (!p.quiet || t.described())
 		}
@@ -219,10 +220,18 @@ func (s *Sampler) round() int64 {
 	return (min(due, never-tick) + tick/2) / tick * tick
 }
 
+// visitAll stops after a period, so that a slow host still gets its glances. The order is random, and so all have a turn.
 func (s *Sampler) visitAll(glance bool, wanted func(*thread) bool) {
+	deadline := s.Now() + period
 	for _, p := range s.processes {
 		for tid, t := range p.threads {
-			if wanted(t) && !s.visit(t, glance) {
+			if !wanted(t) {
+				continue
+			}
+			if !glance && !s.ending && s.Now() > deadline {
+				return
+			}
+			if s.rest += restPerLook; !s.visit(t, glance) {
 				s.disarm(t)
 				delete(p.threads, tid)
 			}
@@ -260,6 +269,9 @@ func (s *Sampler) takeNews() {
 			}
 			if p.quiet != wasQuiet {
 				t.due = 0
+			}
+			if t.stack.shotAt != 0 { // A queue has moved, so it may have gone on to another call.
+				t.stack.due = min(t.stack.due, t.stack.shotAt+soonestStack)
 			}
 		}
 	}
@@ -308,7 +320,6 @@ func (s *Sampler) list(p *process) bool {
 
 // look takes a thread that cannot be looked at for gone.
 func (s *Sampler) look(tid int) (l look) {
-	s.rest += restPerLook
 	var err error
 	if l.where, l.ProbesThreadLook, err = s.Probes.LookAtThread(tid); err != nil {
 		return look{}

@@ -77,7 +77,7 @@ type watch struct {
 }
 
 // visit takes one look at a thread, and sets the time of the next. It gives false if the thread has gone.
-// A glance sets no trap and takes no stack, and leaves a thread that needs either due.
+// A glance tends no trap, and leaves a thread that needs one due.
 func (s *Sampler) visit(t *thread, glance bool) bool {
 	earlier := t.latest
 	if t.latest = s.look(t.tid); t.latest.gone() {
@@ -98,7 +98,7 @@ func (s *Sampler) visit(t *thread, glance bool) bool {
 	if rests {
 		s.observe(t, r)
 	}
-	if glance && (!rests || t.stack.wanted(now)) {
+	if glance && (!rests || t.trapped()) {
 		return true
 	}
 	// A watch outlasts a short rest, since the thread may poll whenever it runs again.
@@ -114,7 +114,7 @@ func (s *Sampler) visit(t *thread, glance bool) bool {
 	switch {
 	case t.stack.shot != nil, t.watch != nil && now-t.watch.began.time() < period:
 		t.due = now + tick
-	case rests && r.doing == event.Asleep && t.watch == nil && t.history.settled() && !t.stack.wanted(now):
+	case rests && r.doing == event.Asleep && t.watch == nil && t.history.settled() && t.described():
 		t.due = now + t.pause()
 	default:
 		t.due = now + period
@@ -140,7 +140,7 @@ func (s *Sampler) leave(t *thread, ran bool) {
 
 // described reports whether it has a state, and a stack unless it will get none. A restless thread has one soon too.
 func (t *thread) described() bool {
-	return t.history.told.doing != event.Unsampled && (t.stack.latest != nil || t.stack.due == never || t.stack.tries >= mostTries) ||
+	return t.history.told.doing != event.Unsampled && (t.stack.copied() || t.stack.due == 0 || t.stack.tries >= mostTries) ||
 		t.history.changes > restlessChanges
 }
 
@@ -296,7 +296,7 @@ func (s *Sampler) observe(t *thread, r reading) {
 		}
 		t.stack, t.nextWatch = stackState{due: r.to}, 0
 		if next.vague && next.doing == event.Asleep {
-			t.stack.due = never
+			t.stack.due = 0
 		}
 	}
 }
