@@ -21,3 +21,6 @@ func fromKernel(r *[36]uint64) (ustack.Registers, call) {
 }
 
 var olderCalls map[int64]string
+
+// operands decodes nothing here, so only a register that points into registered memory shows a spin on it.
+func operands(ustack.Registers, []byte) []uint64 { return nil }

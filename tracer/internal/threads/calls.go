@@ -9,6 +9,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -77,14 +78,7 @@ func (c call) awaitsRDMA(tid int) bool {
 
 func polledDescriptors(tid int, address, count uint64) (descriptors []int32) {
 	const entrySize = 8
-	entries := make([]byte, entrySize*min(uint32(count), mostDescriptors))
-	if len(entries) == 0 {
-		return nil
-	}
-	local := []unix.Iovec{{Base: &entries[0], Len: uint64(len(entries))}}
-	if n, _ := unix.ProcessVMReadv(tid, local, []unix.RemoteIovec{{Base: uintptr(address), Len: len(entries)}}, 0); n < len(entries) {
-		return nil
-	}
+	entries := readMemory(tid, address, entrySize*int(min(uint32(count), mostDescriptors)))
 	for entry := range slices.Chunk(entries, entrySize) {
 		descriptors = append(descriptors, int32(binary.NativeEndian.Uint32(entry)))
 	}
@@ -100,4 +94,14 @@ func epollMembers(tid int, epoll int32) (descriptors []int32) {
 		}
 	}
 	return descriptors
+}
+
+// readMemory gives all that was asked for, or nil.
+func readMemory(tid int, address uint64, size int) []byte {
+	data := make([]byte, size)
+	local := []unix.Iovec{{Base: unsafe.SliceData(data), Len: uint64(size)}}
+	if n, _ := unix.ProcessVMReadv(tid, local, []unix.RemoteIovec{{Base: uintptr(address), Len: size}}, 0); n < size {
+		return nil
+	}
+	return data
 }

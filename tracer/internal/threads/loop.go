@@ -28,6 +28,8 @@ const (
 	fewestRepeats = 4
 	// scattered is how many samples with next to no repeats show code too wide to be a waiting loop.
 	scattered = 2 * timerSamples
+	// codeReach is how far from a sample's instruction a small loop is followed.
+	codeReach = 64
 )
 
 // headwayOf compares each sample with the one before it at the same instruction and depth, and goes by the median.
@@ -58,15 +60,22 @@ func headwayOf(samples []ustack.Registers) headway {
 	return min(none+headway(changes[len(changes)/2]), much)
 }
 
-// pointers gives the registers' values that pass a test, as aligned words and the commonest first.
-func pointers(samples []ustack.Registers, wanted func(uint64) bool) []uint64 {
-	counts := map[uint64]int{}
-	for _, sample := range samples {
-		for _, value := range sample.General {
-			if wanted(value) {
-				counts[value&^(wordBytes-1)]++
+// suspects gives the registered words that a loop may read, the likeliest first. An operand is likelier than a register's value.
+func (q *queues) suspects(samples []ustack.Registers) []uint64 {
+	counts, code := map[uint64]int{}, map[uint64][]byte{}
+	count := func(addresses []uint64, weight int) {
+		for _, address := range addresses {
+			if q.registered(address) {
+				counts[address&^(wordBytes-1)] += weight
 			}
 		}
+	}
+	for _, sample := range samples {
+		if _, read := code[sample.PC]; !read {
+			code[sample.PC] = q.read(sample.PC-codeReach, 2*codeReach)
+		}
+		count(sample.General, 1)
+		count(operands(sample, code[sample.PC]), len(sample.General))
 	}
 	return slices.SortedFunc(maps.Keys(counts), func(a, b uint64) int { return cmp.Or(counts[b]-counts[a], cmp.Compare(a, b)) })
 }

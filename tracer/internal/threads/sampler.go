@@ -248,6 +248,7 @@ func (s *Sampler) takeNews() {
 		p := s.processes[pid]
 		if p == nil {
 			p = &process{pid: pid, threads: map[int]*thread{}}
+			p.queues.read = func(address uint64, size int) []byte { return readMemory(pid, address, size) }
 			p.queues.registered = func(address uint64) bool {
 				return p.regions.get(s.Now, func() regions { return s.findRegions(pid) }).hold(address)
 			}

@@ -37,6 +37,8 @@ type queues struct {
 	// blind is set if it has CQs besides.
 	blind      bool
 	registered func(address uint64) bool
+	// read gives nil if it cannot.
+	read func(address uint64, size int) []byte
 }
 
 // outcome is what one watch of a thread saw.
@@ -158,7 +160,7 @@ func (s *sweep) judge(q *queues, o outcome) (verdict state, reached bool) {
 	if made == unseen {
 		return state{}, false
 	}
-	suspects := pointers(s.timed, q.registered)
+	suspects := q.suspects(s.timed)
 	switch {
 	case len(suspects) > 0 && made == none:
 		return s.conclude(event.Spinning), true

@@ -73,6 +73,7 @@ func TestWhatABusyThreadIsAt(t *testing.T) {
 		{name: "polls, with no debug register", program: program{works(0), map[uint64]int{lastCQ: 1}}, noWatchpoints: true, want: event.Running},
 	} {
 		q := &queues{blind: c.blind, registered: merged([]span{{buffer, buffer + 0x1000}}).hold}
+		q.read = func(uint64, int) []byte { return nil }
 		for cq := range int64(6) {
 			q.words = append(q.words, polledWord{cq + 1, uint64(cq+1) << 8})
 		}
