@@ -66,7 +66,7 @@ func mlx5QueueScenarios(g *guest) []scenario {
 		play("queues unsignalled --wait busy", confirmed("send-queue-full", "can never drain")),
 		play("queues resting --wait busy"),
 		play("wakeup never-rearmed", confirmed("missed-wakeup", "not armed again").hung().from("wakeup.c")),
-		play("sched quota --wait busy", confirmed("scheduler", "CPU quota", "/quota-")),
+		play("sched quota --wait busy", pollerOverQuota...),
 	}, onlyOn61(g,
 		play("queues not-polling", neglect, confirmed("peer-late").after("server")),
 		play("queues overlap"),

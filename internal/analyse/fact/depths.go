@@ -194,9 +194,10 @@ func (q *ReceiveDepth) words() string {
 
 func (q *CQDepth) words(name string) string {
 	text := fmt.Sprintf("%s in %s", units.Count(q.Unpolled, "completion"), name)
-	if q.Unpolled == event.Unknown {
+	switch q.Unpolled {
+	case event.Unknown:
 		return "nothing new in " + name
-	} else if q.Unpolled == 0 {
+	case 0:
 		text = name + " empty"
 	}
 	if armed := map[string]string{"no": ", not armed", "next": ", armed", "solicited": ", armed for solicited ones"}; q.hasChannel {

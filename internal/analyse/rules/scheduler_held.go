@@ -20,9 +20,10 @@ func judgeHeld(s *evidence.Stall) []Claim {
 	held := s.Held
 	share, reason := s.Overlap(held.Likeliest()), offReasons[held.Is.Doing]
 	holder := &Holder{Reason: reason.String(), Duration: share, CPU: held.Is.CPU, reason: reason}
-	if reason == event.OffThrottled {
+	switch reason {
+	case event.OffThrottled:
 		holder.Cgroup = held.Is.Detail
-	} else if reason == event.OffCPUTaken {
+	case event.OffCPUTaken:
 		holder.TID, holder.Comm, holder.Policy = held.Is.HolderTID, held.Is.Detail, held.Is.HolderPolicy
 	}
 	kept := KeptOffCPU{Duration: share, Holder: holder}
