@@ -122,14 +122,17 @@ static void fall_quiet(void)
 	end->remote = end->local;
 	make_ready(end);
 	ask(end);
-	for (int i = 0; i < CQS; i++)
-		cqs[i] = need(ibv_create_cq(device(), 1, NULL, NULL, 0), "ibv_create_cq");
 	check(pipe(silent_pipe), "pipe");
 }
 
 static void gallery(int link)
 {
+	struct settings quiet = default_settings;
+
 	fall_quiet();
+	quiet.quiet = true;
+	for (int i = 0; i < CQS; i++)
+		cqs[i] = open_endpoint(-1, quiet)->cq;
 	START(polls);
 	START(yields);
 	START(naps);
@@ -147,6 +150,7 @@ static void gallery(int link)
 static void poller(int link)
 {
 	fall_quiet();
+	cqs[CQS - 1] = end->cq;
 	fact("ready", 1);
 	polls();
 }
