@@ -7,7 +7,13 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/rdmatrace/rdmatrace/internal/analyse/diagnose"
+	"github.com/rdmatrace/rdmatrace/internal/analyse/merge"
+	"github.com/rdmatrace/rdmatrace/internal/analyse/model"
+	"github.com/rdmatrace/rdmatrace/internal/analyse/snapshot"
 	"github.com/rdmatrace/rdmatrace/internal/lab/tracetest"
+	"github.com/rdmatrace/rdmatrace/internal/present/text"
+	"github.com/rdmatrace/rdmatrace/internal/schema/event"
 )
 
 // printSnapshot gives what the command prints once it has made these traces.
@@ -39,15 +45,24 @@ func TestSnapshotOfAHungJob(t *testing.T) {
 		}
 	}
 
-	var snapshot, report map[string]any
+	var taken, report map[string]any
 	_, reported, _ := runForOutput("report --json " + traces)
 	check(t, json.Unmarshal([]byte(reported), &report))
-	check(t, json.Unmarshal([]byte(printSnapshot(t, true, traces)), &snapshot))
-	if processes, _ := snapshot["processes"].([]any); len(processes) != 3 {
+	check(t, json.Unmarshal([]byte(printSnapshot(t, true, traces)), &taken))
+	if processes, _ := taken["processes"].([]any); len(processes) != 3 {
 		t.Errorf("its processes are %v", processes)
 	}
-	if delete(snapshot, "processes"); !reflect.DeepEqual(snapshot, report) {
-		t.Errorf("the rest is not the report:\n%v\n%v", snapshot, report)
+	if delete(taken, "processes"); !reflect.DeepEqual(taken, report) {
+		t.Errorf("the rest is not the report:\n%v\n%v", taken, report)
+	}
+}
+
+func TestSnapshotWithNoRDMAUser(t *testing.T) {
+	var out bytes.Buffer
+	idle := model.NewSummarizer(event.Meta{}, model.Options{}).Summary()
+	check(t, text.WriteSnapshot(&out, snapshot.Of(diagnose.Diagnose(merge.Of(idle))), text.Options{}))
+	if printed := out.String(); !strings.HasPrefix(printed, "No process") || !strings.HasSuffix(printed, "uses RDMA.\n") {
+		t.Errorf("got %q", printed)
 	}
 }
 

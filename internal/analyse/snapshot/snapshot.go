@@ -145,7 +145,7 @@ func qpOf(job *merge.Job, end merge.End) QP {
 	qp, now := end.QP, end.Host.End
 	stopped := QP{Type: qp.Type.String(), Peer: fact.PeerOf(job, qp)}
 	stopped.QueueState, _ = fact.QueueStateOf(end, model.Span{Start: now - 1, End: now})
-	stopped.Summary = stopped.QueueState.String()
+	stopped.Summary = stopped.String()
 	stopped.Pending = qp.Failure != nil || qp.Sends.Last().Is.Work >= event.WorkPending
 	if qp.Recv != nil {
 		entries := qp.Recv.Entries.Last()

@@ -24,10 +24,11 @@ const (
 // WriteSnapshot prints the verdict, each process, and then the findings and the coverage.
 func WriteSnapshot(w io.Writer, s *snapshot.Snapshot, options Options) error {
 	p := printer{bufio.NewWriter(w), options.Colour}
-	p.paragraph(bold, "", s.Verdict)
-	if len(s.Processes) == 0 {
+	if len(s.Processes) == 0 && s.Job.Hosts[0].LostEvents == 0 {
+		p.line(bold, "No process that was looked at on %s uses RDMA.", s.Job.Hosts[0].Name)
 		return p.out.Flush()
 	}
+	p.paragraph(bold, "", s.Verdict)
 	p.blank()
 	shown := map[string]string{}
 	for _, process := range s.Processes {
