@@ -175,7 +175,7 @@ func TestAPollerThatCannotRun(t *testing.T) {
 }
 
 func TestAHangHeadsTheReport(t *testing.T) {
-	r := diagnoseEnds(t, readClient.Does(sends(500, 2400, oneSend), steps(500, "rnr_nak_retry_err"), "2500ms notify", hangs(2600, 3000), entries(2650, 0, message)))
+	r := diagnoseEnds(t, readClient.Does(sends(500, 2400, oneSend), steps(500, "rnr_nak_retry_err"), "2500ms notify", hangs(2600, 4000), entries(2650, 0, message)))
 	wantPhrases(t, r.Verdict, "asleep with a completion queued")
 	wantPhrases(t, r.Groups[1].Headline, "receiver not ready")
 }

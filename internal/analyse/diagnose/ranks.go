@@ -67,7 +67,7 @@ func (r *Report) culprits(followers map[*Finding][]*Finding) map[*Finding]*evide
 // compareHarm puts what keeps a job hanging above any sum of stalls that it got over.
 func compareHarm(x, y *Group) int {
 	hung := func(g *Group) time.Duration {
-		if f := g.Longest; f.Ongoing && f.Duration >= time.Second && (g.culprit != nil || f.stall.Knot != nil || f.stall.Gone != nil) {
+		if f := g.Longest; f.Ongoing && f.Duration >= time.Second && f.rule.Class == rules.Fault {
 			return f.Duration
 		}
 		return 0

@@ -153,7 +153,7 @@ func (g *Group) isMinor(place int, first *Group) bool {
 	return place >= leadingGroups || first.Cause.IsFailure() || g.Total < first.Total/minorPart
 }
 
-// precedence puts failures first, then the faults that are not over, and consequences last. A hiccup does not go ahead of a late peer
+// precedence puts failures first and consequences last. A hiccup does not go ahead of a late peer
 // that cost far more, or the verdict would be about the hiccup.
 func (r *Report) precedence(g *Group) int {
 	dwarfed := slices.ContainsFunc(r.Groups, func(other *Group) bool {
@@ -161,14 +161,12 @@ func (r *Report) precedence(g *Group) int {
 	})
 	switch {
 	case g.Consequence:
-		return 5
+		return 4
 	case g.Cause.IsFailure():
 		return 0
 	case dwarfed:
-		return 4
-	case g.Longest.rule.Class != rules.Fault:
 		return 3
-	case slices.ContainsFunc(g.Findings, func(f *Finding) bool { return f.Ongoing && f.Duration >= hiccup }):
+	case g.Longest.rule.Class == rules.Fault:
 		return 1
 	}
 	return 2
