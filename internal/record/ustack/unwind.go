@@ -71,6 +71,9 @@ func (u *unwinder) places() (places []place, whole bool) {
 		if result == needsRBP {
 			caller, result = u.stepWithoutRBP(current, at)
 		}
+		if result == failed && u.interrupted && len(places) == 1 {
+			caller, result = u.stepFromPLT(current, at)
+		}
 		if result != stepped {
 			return places, result == finished
 		}
@@ -139,6 +142,15 @@ func (u *unwinder) step(current state, at place) (state, outcome) {
 	}
 	delete(caller.known, rules.RetAddrReg)
 	return caller, stepped
+}
+
+// stepFromPLT unwinds x86-64's jump into another library, whose table is an expression. Nothing has been pushed yet.
+func (u *unwinder) stepFromPLT(current state, at place) (state, outcome) {
+	pc, copied := u.word(current.sp)
+	if !copied || at.object == nil || at.object.machine != elf.EM_X86_64 || !u.isPLTEntry(u.pc) {
+		return state{}, failed
+	}
+	return state{pc: pc, sp: current.sp + wordSize, known: current.known, from: current.sp}, stepped
 }
 
 // frameAddress gives the stack pointer as it was before the call of this frame's function.

@@ -4,6 +4,7 @@ package ustack
 
 import (
 	"bytes"
+	"debug/elf"
 	"errors"
 	"fmt"
 	"os"
@@ -234,5 +235,21 @@ func TestTrailTellsOtherCallers(t *testing.T) {
 	stack.Trail[2].address++
 	if !stack.Trail.Left(pid, pid) {
 		t.Error("another caller goes unnoticed")
+	}
+}
+
+func TestThreadInterruptedOnItsWayIntoALibrary(t *testing.T) {
+	const entrySize = 16
+	program := build(t, "-O2", "-no-pie")
+	file, err := elf.Open(program)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer file.Close()
+	// With one thread, libc's read pushes nothing, so the stack is as it was in the PLT.
+	snapshot := captureReader(t, start(t, exec.Command(program, "plain")))
+	snapshot.pc, snapshot.interrupted = file.Section(".plt").Addr+entrySize, true
+	if got := functions(inProgram(NewSymbolizer().Unwind(snapshot).Frames, program)); got != " inner outer main _start" {
+		t.Errorf("got %q", got)
 	}
 }
