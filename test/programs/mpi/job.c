@@ -12,8 +12,8 @@
 
 #define APART __attribute__((noinline))
 
-enum { VALUES = 256, GOOD_STEPS = 10, SLOW_STEPS = 3, COMPUTE_STEPS = 2 };
-enum { COMPUTE_MS = 2000, LATE_MS = 1200, STOP_SECONDS = 2, HANG_SECONDS = 4 };
+enum { VALUES = 256, GOOD_STEPS = 10, SLOW_STEPS = 2, COMPUTE_STEPS = 2 };
+enum { COMPUTE_MS = 2000, LATE_MS = 2000, STOP_SECONDS = 3, HANG_SECONDS = 4 };
 
 static int rank, size;
 static double ours[VALUES], theirs[VALUES];
