@@ -65,7 +65,7 @@ func (u *unreadSource) followDrain(thread *decode.Thread, drain decode.Drain, at
 	case !wait.told && at-wait.start >= u.tracer.meta.Stall:
 		wait.told, wait.Age = true, at-wait.start
 		u.tracer.Emit(event.New(at, wait.Waiting))
-		u.tracer.notices.stuck.tell(stuckThread{pid: thread.PID, tid: thread.TID})
+		u.tracer.notices.stuck.tell(stuckThread{pid: thread.PID, tid: thread.TID, since: wait.start})
 		fallthrough
 	default:
 		return wait

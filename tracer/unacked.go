@@ -97,7 +97,7 @@ func (u *unackedSource) inspect(call *destroyCall, at int64) bool {
 	}
 	call.hung = true
 	u.tracer.Emit(event.New(at, event.Waiting{TID: call.TID, Verb: verb, Age: at - call.Time, Flags: call.flags}), event.New(at, unacked))
-	u.tracer.notices.stuck.tell(stuckThread{pid: call.PID, tid: call.TID})
+	u.tracer.notices.stuck.tell(stuckThread{pid: call.PID, tid: call.TID, since: call.Time})
 	return false
 }
 
