@@ -103,6 +103,9 @@ func TestStraggler(t *testing.T) {
 			"rank 2 on host1 held up 2 ranks for 5.05 s: asleep in read, from load_checkpoint (job.c:7) (confirmed)|rank 0 (pid 10) waited in ibv_poll_cq for rank 2"},
 		{"after a slow set-up", ranksOf(mesh, pollsIn(4500, 0)+"4s wait verb=ibv_reg_mr duration_ns=3900ms\n", pollsIn(4500, 0)+"4s wait verb=ibv_reg_mr duration_ns=3900ms\n", readsIn(4500, 0)),
 			"0 peer-late confirmed >2 ^2; 0 slow-verb confirmed; 1 peer-late confirmed >2 ^2; 1 slow-verb confirmed; 2 straggler confirmed", "rank 2 on host1 held up 2 ranks"},
+		{"a waiter loses its CPU for a moment", ranksOf(mesh, waits, waits+tracetest.From(2000, "activity doing=displaced drives=1")+pollsIn(2200, 0), reads), behind2, ""},
+		{"one runs while the job sets itself up", ranksOf(mesh, pollsIn(1000, 2000), pollsIn(1000, 2000), tracetest.Is("running drives=1 cq=0", 1000, 2000)),
+			"0 peer-late likely; 1 peer-late likely", ""},
 		{"on three hosts", ranksOf(spread, waits, waits, reads), behind2, "rank 2 on host3 held up 2 ranks"},
 		{"with a message that it has not collected", ranksOf(mesh, waits, waits,
 			reads+tracetest.Stands("completion_queue", 1000, 0, fmt.Sprint("unpolled=1 receives=1 qpn=", mesh.QPN(2, 0)))), behind2, "1 completion lay in its CQ"},
@@ -257,6 +260,7 @@ func TestAHelpersSleepIsNoStall(t *testing.T) {
 	unarmed := tracetest.Stands("completion_queue", 1000, 0, "unpolled=1 receives=1 armed=0") + jobEnds
 	checkRules(t, []ruleCase{
 		{"another thread collects from its CQ", ends{mlxClient.Sampled().Does(async, unarmed)}, "", ""},
+		{"it also serves datagrams, and was asleep before the attach", ends{mlxClient.Sampled().Does(async, "9us qp qpn=30 type=UD", "20us completion_queue motion=still", unarmed)}, "", ""},
 		{"none does", ends{mlxClient.Sampled().Does(async, "20us completion_queue motion=still", unarmed)}, "async missed-wakeup confirmed ongoing", ""},
 	})
 }

@@ -22,14 +22,13 @@ func withoutHelpers(host *merge.Host, waits []*Wait) []*Wait {
 	pollers := pollingProcesses(host)
 	helpers, setsUp, connects := map[int64]bool{}, map[int64]bool{}, map[int64]bool{}
 	for _, w := range waits {
-		if !w.onTheSide() || helpers[w.TID] {
+		if !w.inEventLoop() || w.TID == w.PID || helpers[w.TID] {
 			continue
 		}
 		if w.servesConnections() {
-			connects[w.TID], helpers[w.TID] = true, w.othersPoll()
-		} else if len(w.unreliable) > 0 {
-			setsUp[w.TID] = true
+			connects[w.TID], helpers[w.TID] = true, w.onTheSide() && w.othersPoll()
 		}
+		setsUp[w.TID] = setsUp[w.TID] || slices.ContainsFunc(w.unreliable, (*model.QP).Datagram)
 		// Libraries set their connections up by datagrams, and then add those connections' channels to the same loop.
 		helpers[w.TID] = helpers[w.TID] || setsUp[w.TID] && (pollers[w.PID] || connects[w.TID])
 	}

@@ -153,9 +153,12 @@ func (g *grapher) loophole(w *node, threads map[threadKey]bool) Blind {
 		return OtherWaker
 	}
 	for _, thread := range p.Threads {
-		// Of a rank's threads, those that its libraries keep do not send for it.
-		matters := !numbered || drives(thread) && thread.TID != p.PID
-		if matters && doingAt(thread, late.Middle()) != nil && !threads[threadKey{p.Host.Name, thread.TID}] {
+		state := doingAt(thread, late.Middle())
+		if state == nil || threads[threadKey{p.Host.Name, thread.TID}] {
+			continue
+		}
+		// The threads that a rank's libraries keep do not send for it, even one that made a CQ and sleeps on its channel.
+		if !numbered || drives(thread) && thread.TID != p.PID && state.Is.OnRDMA == 0 {
 			return OtherWaker
 		}
 	}

@@ -244,6 +244,10 @@ func (g *grapher) blame(c *cluster) (stalls []*Stall) {
 
 // lags reports whether a busy process held up a wait of its own job by more than ranks differ in any run.
 func (n *node) lags(w *node) bool {
+	// A rank that only ran, and then went on, may have been waiting over sockets, as all do in setting up.
+	if n.chief(w).Is.Doing == event.Running && !n.ongoing {
+		return false
+	}
 	const (
 		// The others must have waited for one part in so many of the time that it spent so.
 		imbalance = 4

@@ -59,7 +59,7 @@ func (j *Job) pollStall(p *Party, run stretch) *Stall {
 		slices.ContainsFunc(p.sleeps.during(span), told) {
 		return nil
 	}
-	chief := run.chief(span)
+	chief := cmp.Or(run.states.Chief(span, p.polls), run.chief(span))
 	s := &Stall{
 		Subject: model.Subject{Kind: model.OfThread, PID: p.PID, TID: thread.TID}, Span: span, Job: j, Host: p.Host,
 		Comm: cmp.Or(thread.Comm, p.Comm), Call: "a busy loop", Cost: span.Duration(), Ongoing: run.unfinished,

@@ -20,9 +20,13 @@ type stretch struct {
 
 func (p *Party) stretches(thread *model.Thread, test func(*model.Activity) bool) (all []stretch) {
 	history := thread.Activities
+	// A rank that loses its CPU for a while, and then goes on as before, was at that all along.
+	interlude := func(i int) bool {
+		return p.team != nil && history[i].Is.Doing == event.Displaced && i+1 < len(history) && test(&history[i+1].Is)
+	}
 	for first := 0; first < len(history); first++ {
 		last := first
-		for last < len(history) && test(&history[last].Is) {
+		for last < len(history) && (test(&history[last].Is) || last > first && interlude(last)) {
 			last++
 		}
 		if last > first {
