@@ -68,7 +68,6 @@ func (v verdict) often() verdict            { v.repeats = true; return v }
 func (v verdict) perhaps() verdict          { v.optional = true; return v }
 func (v verdict) short() verdict            { v.brief = true; return v }
 func (v verdict) hung() verdict             { v.ongoing = true; return v }
-func (v verdict) byEstimate() verdict       { v.estimated = true; return v }
 
 // playScenarios runs them in turn, in one recording named t.rdt, and judges each in a subtest.
 func playScenarios(t *testing.T, g *guest, flags string, scenarios []scenario) *report {

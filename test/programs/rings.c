@@ -169,7 +169,8 @@ static void neighbour(int link)
 	fact("busy_qpn", busy.near->local.qpn);
 	exchange(stuck.near, stuck.far);
 	send_with(stuck.near, MESSAGE_BYTES, IBV_SEND_SIGNALED);
-	for (int64_t until = now_ms() + STILL_MS; now_ms() < until;)
+	/* Paced, since under a flood Soft-RoCE's softirq enters a probe that is running, and the kernel skips it. */
+	for (int64_t until = now_ms() + STILL_MS; now_ms() < until; sleep_ms(5))
 		exchange(busy.near, busy.far);
 	release(stuck, 1, 1);
 }
