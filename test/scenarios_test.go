@@ -29,8 +29,8 @@ type verdict struct {
 	// repeats asks for two or more.
 	repeats bool
 	// brief allows any number of findings that are too short to be stalls.
-	brief              bool
-	ongoing, estimated bool
+	brief   bool
+	ongoing bool
 	// The rest is checked if it is set. causedBy is the role whose finding is the root.
 	call, causedBy string
 	// words are in the summary, the evidence, the advice or what is not excluded.
@@ -157,7 +157,7 @@ func (v verdict) fits(f finding, role string) bool {
 
 func (v verdict) checkDetails(t *testing.T, f finding) {
 	t.Helper()
-	if f.Ongoing != v.ongoing || f.Estimated != v.estimated {
+	if f.Ongoing != v.ongoing || f.Estimated {
 		t.Errorf("finding %d: ongoing %t, estimated %t; want %+v", f.ID, f.Ongoing, f.Estimated, v)
 	}
 	wantContains(t, strings.Join(append([]string{f.words(), f.Advice}, f.NotExcluded...), "\n"), v.words...)
