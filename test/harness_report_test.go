@@ -128,7 +128,7 @@ func (g *guest) report(arguments ...string) *report {
 	r.checkContract()
 	for i, f := range r.Findings {
 		inControlVerb := strings.HasPrefix(f.Call, "ibv_") && f.Call != "ibv_get_cq_event" && f.Call != "ibv_poll_cq"
-		onlySlow := f.Cause == "scheduler" || f.Cause == "slow-verb" && !strings.Contains(f.words(), "errno")
+		onlySlow := f.Cause == "scheduler" || f.Cause == "slow-verb" && !strings.Contains(f.words(), "It failed with")
 		r.Findings[i].modelsPace = g.Device() == "mlx5_0" && inControlVerb && onlySlow
 	}
 	return r

@@ -19,7 +19,9 @@ const stackBacklog = 128
 // each has a goroutine.
 type stackTaker struct {
 	sourceDefaults
-	wanted    chan stackRequest
+	// wanted has the threads in turn, and latest each one's newest wait: the earlier ones are over.
+	wanted    chan int64
+	latest    sync.Map
 	done      chan struct{}
 	closeOnce sync.Once
 }
@@ -30,7 +32,7 @@ type stackRequest struct {
 }
 
 func openStacks(t *Tracer) (source, error) {
-	s := &stackTaker{wanted: make(chan stackRequest, stackBacklog), done: make(chan struct{})}
+	s := &stackTaker{wanted: make(chan int64, stackBacklog), done: make(chan struct{})}
 	copied := make(chan stackRequest, stackBacklog)
 	go s.copyStacks(copied)
 	go s.symbolise(copied, t.symbolizer, t.Emit)
@@ -40,15 +42,21 @@ func openStacks(t *Tracer) (source, error) {
 
 // take never blocks: in a flood of stalls, some go without a stack.
 func (s *stackTaker) take(thread stuckThread) {
+	if _, queued := s.latest.Swap(thread.tid, thread); queued {
+		return
+	}
 	select {
-	case s.wanted <- stackRequest{stuckThread: thread}:
+	case s.wanted <- thread.tid:
 	default:
+		s.latest.Delete(thread.tid)
 	}
 }
 
 func (s *stackTaker) copyStacks(copied chan<- stackRequest) {
 	defer close(copied)
-	for request := range s.wanted {
+	for tid := range s.wanted {
+		thread, _ := s.latest.LoadAndDelete(tid)
+		request := stackRequest{stuckThread: thread.(stuckThread)}
 		var err error
 		request.snapshot, err = ustack.Capture(int(request.pid), int(request.tid))
 		if errors.Is(err, ustack.ErrNotAsleep) && request.sp != 0 {

@@ -23,7 +23,8 @@ func (w *Wait) gatherLooks() {
 	// On such a device the probes see only an event that is on its way.
 	w.CQStates, w.sawCQs = filter(w.CQStates, func(look model.CQState) bool { return look.Queued == 0 }), true
 	for _, cq := range w.CQs {
-		w.sawCQs = w.sawCQs && 2*cq.Entries.TimeIn(w.Span, isKnown) >= w.Duration()
+		lay := cq.Entries.TimeIn(w.Span, model.HoldsEntries)
+		w.sawCQs = w.sawCQs && 2*cq.Entries.TimeIn(w.Span, isKnown) >= w.Duration() && (2*lay < w.Duration() || int64(lay) >= w.Host.Meta.QueuePeriod)
 		if !slices.ContainsFunc(w.CQStates, func(look model.CQState) bool { return look.CQ == cq.ID() && look.Undelivered != 0 }) {
 			w.CQStates = append(w.CQStates, w.sampledLooks(cq.CQ)...)
 		}
@@ -43,7 +44,8 @@ func (w *Wait) sampledLooks(cq *model.CQ) (looks []model.CQState) {
 		look.CQ, look.TID = cq.ID(), w.TID
 		emptied := previous != nil && previous.Since != state.Since && previous.Is.Unpolled > 0
 		switch {
-		case look.Time >= w.End:
+		// Readings cannot say whether entries that lay so briefly came before the sleep, or just before its event.
+		case look.Time >= w.End, state.Is.Unpolled > 0 && int64(w.Overlap(model.Span{Start: state.Since, End: state.End})) < w.Host.Meta.QueuePeriod:
 			continue
 		case isKnown(&state.Is):
 			w.describeLook(&look, state)

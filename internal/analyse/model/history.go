@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"slices"
 	"sort"
 	"time"
@@ -51,7 +52,8 @@ func (h *History[T]) add(time, sinceAge, beforeAge int64, value T) *State[T] {
 			next.Since, next.Start, next.Before = last.Since, max(time, last.told), max(time, last.told)
 		}
 		next.Start = max(next.Start, last.Start)
-		last.End, last.After, last.Open = min(max(next.Before, last.told), next.Start), next.Start, false
+		// A recorder that lost its CPU may have told of the last state long after it read it.
+		last.End, last.After, last.Open = min(max(cmp.Or(next.Before, last.told), last.Start), next.Start), next.Start, false
 	}
 	*h = append(*h, next)
 	return next
