@@ -75,7 +75,8 @@ func (s *Summary) Sight(subject Subject, signal Signal, span Span) Sight {
 	from, reach := origins[signal], span
 	bySamples := s.bySamples(subject, from, span)
 	if bySamples && from.sampled && len(s.Losses) > 0 {
-		reach.Start = s.basisOf(subject, from.part, span).since
+		// A state rests on its own event, and on the next, which dates its end a reading or two earlier.
+		reach = Span{s.basisOf(subject, from.part, span).since, span.End + readingSlack*s.Meta.QueuePeriod}
 	}
 	if sight.Loss = s.lossDuring(subject, from, reach); sight.Loss != nil {
 		sight.Gap = GapEventsLost
