@@ -133,6 +133,10 @@ func (s failureSearch) add(f *Failure, when model.Span) {
 	if f.RanOut() {
 		f.Stuck = s.stopAt(f.End, when)
 	}
+	if f.Stuck != nil {
+		// A thread that slept through the stop may have woken before any reading found the entry.
+		when.Start = min(when.Start, f.Stuck.Middle())
+	}
 	var stall *Stall
 	if w := s.waitEndedBy(f.End, when); w != nil {
 		stall = w.Stall

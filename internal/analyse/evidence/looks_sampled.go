@@ -84,7 +84,7 @@ func (w *Wait) describeLook(look *model.CQState, state *model.State[model.Entrie
 	}
 	look.CompletionAge = look.Time - written
 	armed := entries.Armed == event.ArmedNext || entries.Armed == event.ArmedSolicited && entries.Solicited > 0 ||
-		entries.Armed == event.ArmedUnknown && w.Delivery != nil && w.Delivery.From.ID() == entries.CQ
+		entries.Armed == event.ArmedUnknown && w.Delivery != nil && w.Delivery.From.ID() == entries.CQ && (state.After == 0 || state.After >= w.Delivery.Time)
 	if armed && w.Host.DriverOf(w.Device()).ArmingRaisesEvent {
 		look.Undelivered = 1
 	}

@@ -99,6 +99,9 @@ func (j *Job) addNeglect(host *merge.Host, cq *model.CQ, entries *model.State[mo
 	if j.occupied(host, cq, entries.Span) || mostly(host, cq.PID, entries.Span, polls) != nil {
 		return
 	}
+	if !entries.Open && rearranges(end, entries.Outer().Widen(readingSlack(host))) {
+		return
+	}
 	neglect := &Neglect{cq, entries, j.dependentOn(end, entries.Span)}
 	// The ranks of a job leave messages lying whenever they compute.
 	if _, traced := j.Peer(end.QP); neglect.Dependent == nil && (traced || host.Processes[cq.PID].Rank != nil || entries.After == 0 && !entries.Open) {
@@ -106,6 +109,14 @@ func (j *Job) addNeglect(host *merge.Host, cq *model.CQ, entries *model.State[mo
 	}
 	s := j.programStall(end, entries.Likeliest())
 	s.Neglect, s.Ongoing = neglect, neverEnded(host, cq.PID, entries)
+}
+
+// rearranges reports whether a QP's process made or destroyed one on another CQ during a span. Programs keep in step over one
+// connection while they set up or close the rest, and then each end waits for the other in turn.
+func rearranges(end merge.End, span model.Span) bool {
+	return slices.ContainsFunc(end.Host.QPs, func(qp *model.QP) bool {
+		return qp.PID == end.QP.PID && qp.Recv != end.QP.Recv && (span.Contains(birth(qp)) || span.Contains(death(qp)))
+	})
 }
 
 func failedBy(qp *model.QP, time int64) bool {

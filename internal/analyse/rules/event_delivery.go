@@ -104,10 +104,16 @@ func awaitsInterrupt(look model.CQState) bool { return look.Sampled && look.Unde
 
 // judgeUnraised is for an entry that was written to an armed CQ, and whose event the kernel then did not take up.
 func judgeUnraised(w *evidence.Wait) []Claim {
-	look := w.CQStates[slices.IndexFunc(w.CQStates, awaitsInterrupt)]
+	first := slices.IndexFunc(w.CQStates, awaitsInterrupt)
+	look := w.CQStates[first]
 	due := model.Span{Start: look.Time - look.CompletionAge, End: w.End}
 	if d := w.Delivery; d != nil {
 		due.End = d.Time
+	}
+	for _, later := range w.CQStates[first+1:] {
+		if later.CQ == look.CQ && later.WasPolled() {
+			due.End = min(due.End, later.Time-later.PreviousAge)
+		}
 	}
 	share := w.Overlap(due)
 	return []Claim{{Share: share, Culprit: w.Host, Facts: Facts{EventUnraised{share}, armedAfterEntry}}}
