@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/rdmatrace/rdmatrace/internal/record/host"
 )
 
@@ -59,7 +61,21 @@ func AllEnded(pids []int) <-chan struct{} {
 		// A main thread that has left is a zombie while the others run on.
 		return state != "" && (state[0] != 'Z' || statusField(pid, "Threads") != "1")
 	}
-	return whenOver(func() bool { return slices.ContainsFunc(pids, running) })
+	return whenOver(func() bool {
+		first := slices.IndexFunc(pids, running)
+		if first >= 0 {
+			awaitExit(pids[first])
+		}
+		return first >= 0
+	})
+}
+
+// awaitExit saves reading a process's status again and again. It may return early.
+func awaitExit(pid int) {
+	if fd, err := unix.PidfdOpen(pid, 0); err == nil {
+		_, _ = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, -1)
+		_ = unix.Close(fd)
+	}
 }
 
 // CheckCgroup gives a cgroup's folder. It need have no processes yet.
