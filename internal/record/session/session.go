@@ -39,6 +39,7 @@ type Session struct {
 	// stopNews is nil unless stalls are being told of.
 	stopNews func()
 	warning  sync.WaitGroup
+	heap     heapTuner
 }
 
 // Start attaches the probes. If that fails, it leaves the folder as it was.
@@ -91,6 +92,7 @@ func freshName(suffix string) string {
 // record starts the tracer on the open file.
 func (s *Session) record(options Options) (err error) {
 	options.Tracer.Warn = func(sentence string) { s.warning.Go(func() { tell(s.messages, "warning: "+sentence) }) }
+	s.heap.start()
 	var news newsTeller
 	if options.Live {
 		options.Tracer.Watch = news.watch
@@ -138,6 +140,7 @@ func (s *Session) Close() (readable bool, err error) {
 		s.stopNews()
 	}
 	s.warning.Wait()
+	s.heap.stop()
 	_, handedOver := safefile.Descriptor(s.path)
 	info, statErr := s.file.Stat()
 	if err = cmp.Or(err, s.file.Close()); err != nil {

@@ -15,6 +15,8 @@ const (
 	queueLength = 1 << 15
 	// maxSideEvents bounds the other sources', should the writer be stuck.
 	maxSideEvents = 1 << 17
+	// keptRoom is how many of those there may be room for while few come.
+	keptRoom = 1 << 12
 )
 
 // Sink takes events in time order, and keeps no reference to them.
@@ -81,7 +83,7 @@ func (q *Queue) Release(until int64) {
 		q.releaseKernel(q.side[released].Time)
 		q.sink.Add(&q.side[released])
 	}
-	q.side = slices.Delete(q.side, 0, released)
+	q.side = shrunk(slices.Delete(q.side, 0, released))
 	q.releaseKernel(until)
 }
 
@@ -89,11 +91,19 @@ func (q *Queue) collect() {
 	q.mutex.Lock()
 	arrived := len(q.arrivals)
 	q.side = append(q.side, q.arrivals...)
-	q.arrivals = q.arrivals[:0]
+	q.arrivals = shrunk(q.arrivals[:0])
 	q.mutex.Unlock()
 	if arrived > 0 {
 		slices.SortStableFunc(q.side, func(a, b trace.Event) int { return cmp.Compare(a.Time, b.Time) })
 	}
+}
+
+// shrunk gives back the room that a burst took, such as the first states of many queues.
+func shrunk(events []trace.Event) []trace.Event {
+	if cap(events) > keptRoom && len(events) < cap(events)/8 {
+		return append([]trace.Event(nil), events...)
+	}
+	return events
 }
 
 func (q *Queue) releaseKernel(until int64) {
