@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/rdmatrace/rdmatrace/internal/base/beat"
 	"github.com/rdmatrace/rdmatrace/internal/record/host"
 	"github.com/rdmatrace/rdmatrace/trace"
 )
@@ -38,14 +39,12 @@ func newAuditor(follows func(int) bool, emit func(...trace.Event)) *auditor {
 
 func (a *auditor) run() {
 	defer close(a.stopped)
-	ticker := time.NewTicker(auditPeriod)
-	defer ticker.Stop()
 	for {
 		select {
 		case <-a.stop:
 			a.inspectProcesses(true)
 			return
-		case <-ticker.C:
+		case <-beat.Next(auditPeriod):
 			a.audit()
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/rdmatrace/rdmatrace/internal/base/beat"
 	"github.com/rdmatrace/rdmatrace/internal/schema/event"
 	"github.com/rdmatrace/rdmatrace/internal/schema/facts"
 	"github.com/rdmatrace/rdmatrace/trace"
@@ -60,6 +61,8 @@ type Monitor struct {
 	binder      binder
 	// listedAt is when the devices were last asked for.
 	listedAt atomic.Int64
+	// onBeat is a past time from which the periods are counted.
+	onBeat time.Time
 
 	samples, checks, polls, dumps                      pacer
 	wantSample, wantSlowSample, wantCheck, wantRefresh request
@@ -78,6 +81,7 @@ func StartMonitor(options MonitorOptions) (*Monitor, error) {
 	if err != nil {
 		return nil, err
 	}
+	m.onBeat = time.Now().Add(beat.Until(m.options.Period) - m.options.Period)
 	m.startSampling()
 	return m, nil
 }
@@ -85,7 +89,7 @@ func StartMonitor(options MonitorOptions) (*Monitor, error) {
 func (s system) newMonitor(options MonitorOptions) (*Monitor, error) {
 	options.Period = cmp.Or(max(options.Period, 0), DefaultPeriod)
 	m := &Monitor{
-		options: options, system: s, stop: make(chan struct{}),
+		options: options, system: s, stop: make(chan struct{}), onBeat: time.Now(),
 		wantSample: newRequest(), wantSlowSample: newRequest(), wantCheck: newRequest(), wantRefresh: newRequest(),
 		wantContexts: newRequest(),
 	}
@@ -164,13 +168,14 @@ func (m *Monitor) Close() {
 }
 
 func (m *Monitor) sampleLoop() {
-	period := time.NewTicker(m.options.Period)
-	defer period.Stop()
+	next := func() <-chan time.Time { return time.After(m.options.Period - time.Since(m.onBeat)%m.options.Period) }
+	due := next()
 	for {
 		select {
 		case <-m.stop:
 			return
-		case <-period.C:
+		case <-due:
+			due = next()
 		case <-m.wantSample:
 		}
 		if !m.sleep(m.sampleRest(), nil) {

@@ -4,6 +4,7 @@ import (
 	"io"
 	"time"
 
+	"github.com/rdmatrace/rdmatrace/internal/base/beat"
 	"github.com/rdmatrace/rdmatrace/internal/present/live"
 	"github.com/rdmatrace/rdmatrace/trace"
 )
@@ -42,7 +43,7 @@ func (n *newsTeller) run(messages io.Writer, stop <-chan struct{}) {
 		select {
 		case <-stop:
 			return
-		case <-time.After(pause):
+		case <-time.After(beat.Near(pause, newsPeriod)):
 		}
 		began := time.Now()
 		lines := n.watcher.Poll()

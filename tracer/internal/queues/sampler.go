@@ -197,7 +197,9 @@ func (s *Sampler) readQueues(allowed int) {
 		s.Edge()
 	}
 	if s.inRound && len(s.todo) == 0 {
-		s.inRound, s.due = false, s.began+max(period, int64(s.work)*restPerUnit)
+		// A round that begins on a multiple of the period shares its wake-up with the recorder's other readings.
+		due := s.began + max(period, int64(s.work)*restPerUnit)
+		s.inRound, s.due = false, (due+period/2)/period*period
 		for _, p := range s.processes {
 			p.endRound()
 		}
