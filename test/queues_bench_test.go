@@ -15,7 +15,7 @@ var idleQPs = flag.Int("idle-qps", 10000, "how many QPs BenchmarkQueuesAtRest ma
 
 // The empty polls make a round as long as the model can serve quickly. The recorder's cost does not depend on it.
 const pollerBenchmark = benchFunctions + `
-	spin_ns() { rings spin --polls 3000 --iters $1 | sed -n s/client.ns_per_round=//p; }
+	spin_ns() { rings spin --polls 3000 --limit 0 --iters $1 | sed -n s/client.ns_per_round=//p; }
 	spin_ns 100 >/dev/null
 	echo untraced $(spin_ns 1000)
 	start poller rdmatrace record -a -o poller.rdt
