@@ -86,10 +86,10 @@ func (j *Job) Unslept() (stalls []*Stall) {
 	return stalls
 }
 
-// neverEnded is true of a state that lasted until the recording ended, or until its process was killed.
+// neverEnded is true of a state that lasted until the recording ended, or as long as its process.
 func neverEnded[T any](host *merge.Host, pid int64, state *model.State[T]) bool {
 	process := host.Processes[pid]
-	return state.Open || state.After == 0 && process != nil && process.Signal != 0
+	return state.Open || state.After == 0 && process != nil && process.Exited != 0 && process.Exited <= state.End
 }
 
 // leftUnexplainedBySleeper reports whether a thread's finding says all that is known of a stop.
