@@ -6,7 +6,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/rdmatrace/rdmatrace/internal/base/beat"
 	"github.com/rdmatrace/rdmatrace/internal/record/host"
 	"github.com/rdmatrace/rdmatrace/trace"
 )
@@ -39,12 +38,14 @@ func newAuditor(follows func(int) bool, emit func(...trace.Event)) *auditor {
 
 func (a *auditor) run() {
 	defer close(a.stopped)
+	ticker := time.NewTicker(auditPeriod)
+	defer ticker.Stop()
 	for {
 		select {
 		case <-a.stop:
 			a.inspectProcesses(true)
 			return
-		case <-beat.Next(auditPeriod):
+		case <-ticker.C:
 			a.audit()
 		}
 	}

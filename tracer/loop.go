@@ -2,11 +2,7 @@
 
 package tracer
 
-import (
-	"time"
-
-	"github.com/rdmatrace/rdmatrace/internal/base/beat"
-)
+import "time"
 
 const (
 	// holdBack is how long an event waits for slower sources, so that the file is in time order.
@@ -46,9 +42,7 @@ func (t *Tracer) loop() {
 			t.file.Flush(settled)
 			flushed = settled
 		}
-		if running.pause = pause; pause == idleTick {
-			pause = beat.Until(idleTick)
-		}
+		running.pause = pause
 		timer.Reset(pause)
 	}
 }

@@ -11,7 +11,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/rdmatrace/rdmatrace/internal/base/beat"
 	"github.com/rdmatrace/rdmatrace/internal/schema/event"
 	"github.com/rdmatrace/rdmatrace/internal/schema/facts"
 	"github.com/rdmatrace/rdmatrace/trace"
@@ -61,8 +60,6 @@ type Monitor struct {
 	binder      binder
 	// listedAt is when the devices were last asked for.
 	listedAt atomic.Int64
-	// onBeat is a past time from which the periods are counted.
-	onBeat time.Time
 
 	samples, checks, polls, dumps                      pacer
 	wantSample, wantSlowSample, wantCheck, wantRefresh request
@@ -81,7 +78,6 @@ func StartMonitor(options MonitorOptions) (*Monitor, error) {
 	if err != nil {
 		return nil, err
 	}
-	m.onBeat = time.Now().Add(beat.Until(m.options.Period) - m.options.Period)
 	m.startSampling()
 	return m, nil
 }
@@ -89,7 +85,7 @@ func StartMonitor(options MonitorOptions) (*Monitor, error) {
 func (s system) newMonitor(options MonitorOptions) (*Monitor, error) {
 	options.Period = cmp.Or(max(options.Period, 0), DefaultPeriod)
 	m := &Monitor{
-		options: options, system: s, stop: make(chan struct{}), onBeat: time.Now(),
+		options: options, system: s, stop: make(chan struct{}),
 		wantSample: newRequest(), wantSlowSample: newRequest(), wantCheck: newRequest(), wantRefresh: newRequest(),
 		wantContexts: newRequest(),
 	}
@@ -168,14 +164,13 @@ func (m *Monitor) Close() {
 }
 
 func (m *Monitor) sampleLoop() {
-	next := func() <-chan time.Time { return time.After(m.options.Period - time.Since(m.onBeat)%m.options.Period) }
-	due := next()
+	period := time.NewTicker(m.options.Period)
+	defer period.Stop()
 	for {
 		select {
 		case <-m.stop:
 			return
-		case <-due:
-			due = next()
+		case <-period.C:
 		case <-m.wantSample:
 		}
 		if !m.sleep(m.sampleRest(), nil) {

@@ -4,7 +4,6 @@ import (
 	"io"
 	"time"
 
-	"github.com/rdmatrace/rdmatrace/internal/base/beat"
 	"github.com/rdmatrace/rdmatrace/internal/present/live"
 	"github.com/rdmatrace/rdmatrace/trace"
 )
@@ -43,7 +42,7 @@ func (n *newsTeller) run(messages io.Writer, stop <-chan struct{}) {
 		select {
 		case <-stop:
 			return
-		case <-time.After(beat.Near(pause, newsPeriod)):
+		case <-time.After(pause):
 		}
 		began := time.Now()
 		lines := n.watcher.Poll()

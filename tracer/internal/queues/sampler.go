@@ -197,9 +197,7 @@ func (s *Sampler) readQueues(allowed int) {
 		s.Edge()
 	}
 	if s.inRound && len(s.todo) == 0 {
-		// A round that begins on a multiple of the period shares its wake-up with the recorder's other readings.
-		due := s.began + max(period, int64(s.work)*restPerUnit)
-		s.inRound, s.due = false, (due+period/2)/period*period
+		s.inRound, s.due = false, s.began+max(period, int64(s.work)*restPerUnit)
 		for _, p := range s.processes {
 			p.endRound()
 		}
