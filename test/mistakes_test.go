@@ -70,13 +70,15 @@ func testMistakes(t *testing.T, g *guest) {
 
 func testMistakesOnConnectX(t *testing.T, g *guest) {
 	t.Cleanup(func() { g.run("connectx reset") })
+	// A poller that gives up sleeps while its peer ends, so its wait is not ongoing.
 	playScenarios(t, g, "", slices.Concat(mistakesOnAnyDevice(), []scenario{
-		play("refused memlock --wait busy", confirmed("verb-failed", "may lock 1 MiB").of("server").hung(), leftWaiting),
-		play("events disconnect-unread --wait busy", confirmed("unread-event", "had disconnected").in("ibv_poll_cq").hung(), setUpBeforeAccept),
+		play("refused memlock --wait busy", confirmed("verb-failed", "may lock 1 MiB").of("server").hung(),
+			confirmed("peer-late").in("ibv_poll_cq").after("server")),
+		play("events disconnect-unread --wait busy --hang 2", confirmed("unread-event", "had disconnected").in("ibv_poll_cq"), setUpBeforeAccept),
 		play("settings remapped"),
-		play("settings unmapped --hang 2", verdict{role: "client", cause: "undetermined", confidence: "none", words: []string{"still registered"}}.hung()),
+		play("settings unmapped --hang 2", verdict{role: "client", cause: "undetermined", confidence: "none", words: []string{"still registered"}}),
 		play("settings small-messages"),
 		// The model carries a message of any length, so it is told to lose the long one, as a link would.
-		play("connectx lose after=20 count=99 && settings big-mtu --wait busy", confirmed("misconfigured", "path MTU is 4096", "carries only 1024").hung()),
+		play("connectx lose after=20 count=99 && settings big-mtu --wait busy", confirmed("misconfigured", "path MTU is 4096", "carries only 1024")),
 	}))
 }

@@ -1,6 +1,10 @@
 package diagnose
 
-import "testing"
+import (
+	"testing"
+
+	"github.com/rdmatrace/rdmatrace/internal/lab/tracetest"
+)
 
 func TestUnreadEvents(t *testing.T) {
 	const (
@@ -31,6 +35,8 @@ func TestUnreadEvents(t *testing.T) {
 
 		{"a disconnect", ends{client.Does(disconnected, cmEvent, hangs(100, 1100))}, "client unread-event confirmed ongoing", "had disconnected|stays in RTS"},
 		{"a disconnect, and a poller", ends{readClient.Does(disconnected, cmEvent, polls)}, "client unread-event confirmed ongoing", "had disconnected"},
+		{"a poller that gives up", ends{readClient.Does(disconnected, cmEvent, sends(100, 0, noSends), entries(100, 0, "armed=no"), is("polling drives=1", 100, 0),
+			tracetest.From(1200, "activity doing=asleep drives=1"), "1300ms exit")}, "client unread-event confirmed", "had disconnected"},
 		{"a disconnect behind another event", ends{client.Does(disconnected, "250ms unread number=1 cm=1 code=9 age_ns=240ms", hangs(100, 1100))},
 			"client unread-event likely ongoing", "RDMA_CM_EVENT_ESTABLISHED"},
 		{"a disconnect that holds nobody up", ends{client.Does(disconnected, cmEvent, runEnds)}, "", "!unread"},

@@ -3,6 +3,7 @@ package evidence
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/rdmatrace/rdmatrace/internal/analyse/merge"
 	"github.com/rdmatrace/rdmatrace/internal/analyse/model"
@@ -22,11 +23,22 @@ func (j *Job) sleeperLeftWaiting(end merge.End, since int64) *Wait {
 	return nil
 }
 
-// pollerLeftWaiting finds a busy wait of a QP's process that was mostly after a time, and that lasted as long as the QP or the recording.
+// tidyUpTime is how soon a process exits after it has given up a wait.
+const tidyUpTime = 2 * time.Second
+
+// PolledToTheEnd reports whether a busy wait is unfinished, or was the last thing that its process did.
+func (s *Stall) PolledToTheEnd() bool {
+	process := s.Host.Processes[s.PID]
+	return s.Poll != nil && (s.Ongoing || process != nil && process.Exited != 0 && process.Exited-s.End < int64(tidyUpTime))
+}
+
+// pollerLeftWaiting finds a busy wait of a QP's process that was mostly after a time, and that no message to that QP ended.
 func (j *Job) pollerLeftWaiting(end merge.End, since int64) *Stall {
 	for _, s := range j.Polls() {
-		toTheEnd := s.Ongoing || death(end.QP)-int64(samplingLag(end.Host)) <= s.End
-		if s.Host == end.Host && s.PID == end.QP.PID && toTheEnd && since <= s.Middle() && s.Poll.Doing != event.Running {
+		if s.Host != end.Host || s.PID != end.QP.PID || since > s.Middle() || s.Poll.Doing == event.Running || !s.PolledToTheEnd() {
+			continue
+		}
+		if cq := end.QP.Recv; s.Ongoing || cq != nil && len(cq.Entries) > 0 && cq.Entries.Last().Since < s.Middle() {
 			return s
 		}
 	}

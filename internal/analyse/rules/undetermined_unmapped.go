@@ -15,9 +15,9 @@ type StaleRegistration struct {
 	Spins bool `json:"spins"`
 }
 
-// spinsBesideUnmapped takes only a wait that never ended: a write that showed went to the right pages.
+// spinsBesideUnmapped leaves out a wait that the program got past: that write went to the right pages.
 func spinsBesideUnmapped(s *evidence.Stall) bool {
-	return s.Poll != nil && s.Poll.Doing == event.Spinning && s.Ongoing && s.UnmappedBy() != nil
+	return s.PolledToTheEnd() && s.Poll.Doing == event.Spinning && s.UnmappedBy() != nil
 }
 
 func remarkOnUnmapped(s *evidence.Stall) Facts {
