@@ -68,6 +68,8 @@ var kinds = []kindInfo{
 	describe[Absence]("absence", ""),
 	describe[DeviceRemoved]("device_removed", ""),
 	describe[DeviceAdded]("device_added", "description"),
+	describe[Restated]("restated", ""),
+	describe[Detail]("detail", ""),
 	describe[Note]("note", "note"),
 	describe[Histogram]("histogram", "histogram"),
 	describe[Facts]("facts", "facts"),

@@ -28,6 +28,8 @@ type Meta struct {
 	Redacted       bool       `json:"redacted,omitempty"`
 	Probes         []Probe    `json:"probes"`
 	Host           facts.Host `json:"host"`
+	// Segment is set if a watch wrote the file.
+	Segment *Segment `json:"segment,omitempty"`
 }
 
 // Probe is the outcome of one row of the probe table.

@@ -1,0 +1,39 @@
+package event
+
+import "github.com/rdmatrace/rdmatrace/trace"
+
+// The kinds that only a watch writes.
+const (
+	KindRestated trace.Kind = 37
+	KindDetail   trace.Kind = 38
+)
+
+// Segment ties a file to the watch that wrote it.
+type Segment struct {
+	// Run is random, and is shared by the segments that one process wrote. They share a clock, and the numbers of objects.
+	Run string `json:"run"`
+	// Index counts the run's segments from 0. A number is missing where a segment was removed, or could not be written.
+	Index int64 `json:"index"`
+}
+
+// Restated ends the start of a segment. The events before it are copies of earlier ones, with their first times,
+// and say how things stood. A reader that has read the segment before this one to its end skips them.
+type Restated struct{}
+
+// Detail says that a watch has attached its detailed probes, or is about to detach them. They are off when a run begins.
+type Detail struct {
+	Attached int64 `json:"attached"`
+}
+
+func (Restated) Kind() trace.Kind { return KindRestated }
+func (Detail) Kind() trace.Kind   { return KindDetail }
+
+// Detailed reports whether a group of probes lies on the data path, the scheduler or interrupts.
+// A watch attaches those only for a while.
+func Detailed(group string) bool {
+	switch group {
+	case SeesWaits, SeesScheduler, SeesInterrupts, SeesRxe, SeesMlx5, SeesHfi1, SeesRdmavt:
+		return true
+	}
+	return false
+}
