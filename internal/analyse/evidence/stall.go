@@ -77,10 +77,19 @@ func (s *Stall) SightOver(signal model.Signal, span model.Span) model.Sight {
 	}
 	if s.Wait != nil && s.Host.LostEvents > 0 {
 		// What was lost, however long before, may have shown the thread to be a helper.
-		if span = s.Wait.reach(signal, span); s.Wait.onTheSide() {
-			span.Start = s.Host.Start
+		reach := s.Wait.reach(signal, span)
+		if s.Wait.onTheSide() {
+			reach.Start = s.Host.Start
+		}
+		// An absence counts by its share of the span, so a longer span may hide one.
+		if sight := s.worstSight(signal, reach); !sight.Whole() {
+			return sight
 		}
 	}
+	return s.worstSight(signal, span)
+}
+
+func (s *Stall) worstSight(signal model.Signal, span model.Span) model.Sight {
 	if s.Failure != nil && s.Failure.Async != nil {
 		// An error entry that says more may come with the next reading.
 		span.End += int64(readingSlack(s.Host))
