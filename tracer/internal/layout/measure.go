@@ -246,12 +246,12 @@ func (m *measurement) measureChannel(s *scout.Specimen, cqs [2]object) error {
 	if err != nil {
 		return err
 	}
-	pointers := cqs[0].memory.pointers()
-	i := slices.IndexFunc(pointers, func(queue uint64) bool { return queue-call.PrivateData < uobjectReach })
-	if m.require(i >= 0, "a channel's event queue"); i < 0 {
+	near := slices.DeleteFunc(cqs[0].memory.pointers(), func(queue uint64) bool { return queue-call.PrivateData >= uobjectReach })
+	if m.require(len(near) > 0, "a channel's event queue"); len(near) == 0 {
 		return m.err
 	}
-	p, queue := &m.Probes, pointers[i]
+	// The CQ's uobject is of the file's size, and may be its next neighbour in memory.
+	p, queue := &m.Probes, slices.Min(near)
 	p.ChannelFileQueue = uint32(queue - call.PrivateData)
 	p.CqContext = m.find("ib_cq.cq_context", []memory{cqs[0].memory, cqs[1].memory}, pointerSize, queue, 0)
 	waiters := m.first("ib_uverbs_event_queue.poll_wait", m.tap.read(queue, uobjectReach).emptyLists(queue))
