@@ -59,7 +59,8 @@ func (s *Summary) sampledSight(subject Subject, from *origin, span Span) Sight {
 		return Sight{Gap: GapNotSampled}
 	case from.part != threadsPart && subject.QP != nil && !s.readsQueues(subject.QP.Device):
 		return Sight{Gap: GapInAdapter}
-	case s.basisOf(subject, from.part, span).unread:
+	case from.part != threadsPart && subject.QP != nil && s.DriverOf(subject.QP.Device).QueuesUndescribed(s.Meta.Host.Modules),
+		s.basisOf(subject, from.part, span).unread:
 		return Sight{Gap: GapQueueUnreadable}
 	}
 	return Sight{Level: Exact}

@@ -21,7 +21,9 @@ type Driver struct {
 	DeliveryProbes string
 	// ReadableQueues is true if the recorder can decode the memory of its queues.
 	ReadableQueues bool
-	Counters       map[string]Meaning
+	// QueueModule is the module whose private structures lead to those queues. Unlike the core's, they cannot be measured.
+	QueueModule string
+	Counters    map[string]Meaning
 	Timers
 	Quirks
 }
@@ -80,6 +82,13 @@ func (d *Driver) CompletionPath(probes []event.Probe) event.Path {
 		return event.PathUnseen
 	}
 	return d.Path
+}
+
+// QueuesUndescribed reports whether the BTF that leads to the driver's queues is missing.
+func (d *Driver) QueuesUndescribed(modules []facts.Module) bool {
+	return d.QueueModule != "" && slices.ContainsFunc(modules, func(m facts.Module) bool {
+		return m.Types == facts.TypesNone && (m.Name == "ib_core" || m.Name == d.QueueModule)
+	})
 }
 
 // ConnectsOverTCP reports whether rdma_cm uses TCP on the device. It then sends no MAD that could be resent.

@@ -42,7 +42,7 @@ var mlx5 = Driver{
 }
 
 var hfi1 = Driver{
-	TransportProbes: event.SeesRdmavt, DeliveryProbes: event.SeesRdmavt, Path: event.PathRdmavt, ReadableQueues: true,
+	TransportProbes: event.SeesRdmavt, DeliveryProbes: event.SeesRdmavt, Path: event.PathRdmavt, ReadableQueues: true, QueueModule: "rdmavt",
 	Counters: map[string]Meaning{
 		"RnrNak":    RNRReceived,
 		"RcTimeOut": ACKTimeout,
@@ -53,10 +53,12 @@ var hfi1 = Driver{
 	},
 }
 
-var qib = Driver{TransportProbes: event.SeesRdmavt, DeliveryProbes: event.SeesRdmavt, Path: event.PathRdmavt, ReadableQueues: true}
+var qib = Driver{
+	TransportProbes: event.SeesRdmavt, DeliveryProbes: event.SeesRdmavt, Path: event.PathRdmavt, ReadableQueues: true, QueueModule: "rdmavt",
+}
 
 var rxe = Driver{
-	TransportProbes: event.SeesRxe, DeliveryProbes: event.SeesRxe, Path: event.PathRxe, ReadableQueues: true,
+	TransportProbes: event.SeesRxe, DeliveryProbes: event.SeesRxe, Path: event.PathRxe, ReadableQueues: true, QueueModule: "rdma_rxe",
 	Quirks: Quirks{FreeRunningACKTimer: true, ResendsCountAsTimeouts: true, EndlessRetries: true, ShowsDuplicates: true, NeedsReadDepth: true, FailsOversizedPackets: true},
 	Counters: map[string]Meaning{
 		"rcvd_rnr_err":           RNRReceived,
