@@ -137,6 +137,8 @@ func TestStraggler(t *testing.T) {
 			"0 peer-late likely; 1 peer-late likely", "rank 2 (pid 30) was computing"},
 		{"one waits for its workers", ranksOf(mesh, waits, computesIn(1000, 0), computesIn(1000, 0)), "0 peer-late likely", ""},
 		{"one sleeps on after the others have gone on", ranksOf(mesh, pollsIn(1000, 2000), pollsIn(1000, 2000), reads), "0 peer-late likely; 1 peer-late likely", ""},
+		{"one leaves a message, and is back before it is sampled", ranksOf(mesh, computesIn(1000, 2000), pollsIn(1000, 1500),
+			tracetest.Stands("completion_queue", 1000, 1500, fmt.Sprint("unpolled=1 receives=1 qpn=", mesh.QPN(2, 1)))), "1 peer-late likely", ""},
 		{"one is closing down", ranksOf(mesh, pollsIn(1000, 2000), pollsIn(1000, 2000), computesIn(1000, 2000)+fmt.Sprint("1800ms qp_destroy qpn=", mesh.QPN(2, 0))),
 			"0 peer-late likely; 1 peer-late likely", ""},
 		{"a server spins while its client thinks", ends{localClient.Sampled().Does(readsIn(1000, 3000)), localServer.Sampled().Does(pollsIn(1000, 3000))},

@@ -15,7 +15,12 @@ func untangle(job *evidence.Job, findings []*Finding) ([]*Finding, []evidence.Ed
 	// A rank leaves its queues alone whenever it is at something else. Whether that held anyone up is for the graph to say.
 	findings = slices.DeleteFunc(findings, func(f *Finding) bool {
 		s := f.stall
-		return (s.Neglect != nil || s.Full != nil && s.Full.Dependent != nil) && job.AwayDuring(job.PartyOf(f.Host, f.PID), s)
+		if s.Neglect == nil && (s.Full == nil || s.Full.Dependent == nil) {
+			return false
+		}
+		// One that came back before its threads were sampled was as likely to be at something else.
+		rank := job.PartyOf(f.Host, f.PID)
+		return job.AwayDuring(rank, s) || rank.InTeam() && s.Driver == nil && !s.Ongoing
 	})
 	var waits, faults, echoes []*evidence.Stall
 	for _, f := range findings {
