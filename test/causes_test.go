@@ -107,18 +107,18 @@ func wakeupScenarios(g *guest) []scenario {
 }
 
 // The program spends one period's quota beforehand, with nobody waiting for it.
-var pollerOverQuota = []verdict{confirmed("scheduler", "CPU quota", "/quota-"), likely("scheduler", "CPU quota").perhaps()}
+var overQuota = []verdict{confirmed("scheduler", "CPU quota", "/quota-"), likely("scheduler", "CPU quota").perhaps()}
 
 func schedulerScenarios(g *guest) []scenario {
 	return append([]scenario{
 		play("sched hog", confirmed("scheduler", "hog (tid", "SCHED_FIFO) on CPU 1").from("sched.c")),
-		play("sched quota", confirmed("scheduler", "CPU quota")),
+		play("sched quota", overQuota...),
 		play("sched stop", confirmed("scheduler", "it was stopped")),
 		play("sched freeze", confirmed("scheduler", "it was stopped")),
 		play("sched late-peer", confirmed("peer-late")),
 	}, onlyOn61(g,
 		play("sched healthy"),
-		play("sched quota --wait busy", pollerOverQuota...),
+		play("sched quota --wait busy", overQuota...),
 		play("queues not-polling --wait busy", confirmed("not-polling").of("server")),
 		play("queues resting --wait busy"),
 		play("sched hog --wait epoll", confirmed("scheduler", "hog (tid").in("epoll_wait")),

@@ -61,7 +61,7 @@ func testMistakes(t *testing.T, g *guest) {
 		play("events pool --wait poll", idles.times(2)),
 		play("events disconnect-unread", confirmed("unread-event", "RDMA_CM_EVENT_DISCONNECTED").hung(), setUpBeforeAccept),
 		play("events unacked-id", confirmed("unacked-events", "rdma_ack_cm_event").in("rdma_destroy_id").hung().from("events.c"), setUpBeforeAccept),
-		play("events last-wqe", verdict{role: "client", cause: "undetermined", confidence: "none"}.in("ibv_get_async_event").hung()),
+		play("events last-wqe", undetermined().in("ibv_get_async_event").hung()),
 		play("settings read"),
 		play("settings no-read-depth", confirmed("misconfigured", "max_rd_atomic is 0").hung()),
 		play("settings big-mtu"+link, confirmed("misconfigured", "path MTU is 4096", "veth-near0 has an MTU of 1500").hung()),
@@ -70,15 +70,14 @@ func testMistakes(t *testing.T, g *guest) {
 
 func testMistakesOnConnectX(t *testing.T, g *guest) {
 	t.Cleanup(func() { g.run("connectx reset") })
-	// A poller that gives up sleeps while its peer ends, so its wait is not ongoing.
 	playScenarios(t, g, "", slices.Concat(mistakesOnAnyDevice(), []scenario{
 		play("refused memlock --wait busy", confirmed("verb-failed", "may lock 1 MiB").of("server").hung(),
-			confirmed("peer-late").in("ibv_poll_cq").after("server")),
-		play("events disconnect-unread --wait busy --hang 2", confirmed("unread-event", "had disconnected").in("ibv_poll_cq"), setUpBeforeAccept),
+			confirmed("peer-late").in("ibv_poll_cq").hung().after("server")),
+		play("events disconnect-unread --wait busy --hang 2", confirmed("unread-event", "had disconnected").in("ibv_poll_cq").hung(), setUpBeforeAccept),
 		play("settings remapped"),
-		play("settings unmapped --hang 2", verdict{role: "client", cause: "undetermined", confidence: "none", words: []string{"still registered"}}),
+		play("settings unmapped --hang 2", undetermined("still registered").hung()),
 		play("settings small-messages"),
 		// The model carries a message of any length, so it is told to lose the long one, as a link would.
-		play("connectx lose after=20 count=99 && settings big-mtu --wait busy", confirmed("misconfigured", "path MTU is 4096", "carries only 1024")),
+		play("connectx lose after=20 count=99 && settings big-mtu --wait busy", confirmed("misconfigured", "path MTU is 4096", "carries only 1024").hung()),
 	}))
 }
