@@ -167,6 +167,7 @@ func TestASendQueueThatStaysFull(t *testing.T) {
 
 func TestAPollerThatCannotRun(t *testing.T) {
 	throttled := is("throttled detail=/job drives=1", 1000, 1700)
+	const closes = "1800ms qp_destroy\n1800ms cq_destroy\n1800ms "
 	paced := sends(1000, 1700, noSends)
 	idles := tracetest.From(200, "activity doing=polling drives=1") + tracetest.From(1000, "activity doing=throttled drives=1") +
 		tracetest.From(1800, "activity doing=polling drives=1") + sends(100, 0, noSends) + receives(100, 0, "posted=8")
@@ -175,6 +176,10 @@ func TestAPollerThatCannotRun(t *testing.T) {
 		{"a hog", ends{readClient.Does(is("displaced detail=hog holder_tid=99 holder_policy=1 cpu=1 drives=1", 1000, 1700), paced, entries(1000, 1700, "unpolled=1"))},
 			"client scheduler confirmed", "hog (tid 99, SCHED_FIFO) held CPU 1"},
 		{"between a poll and a post", ends{readClient.Does(throttled, paced)}, "client scheduler likely", "traffic stopped as the thread did"},
+		{"it exits as soon as it runs again", ends{readClient.Does(is("throttled drives=1", 1000, 0), entries(1000, 0, message), closes+"exit", runEnds)},
+			"client scheduler confirmed", ""},
+		{"it is killed while stopped", ends{readClient.Does(is("stopped drives=1", 1000, 0), entries(1000, 0, message), closes+"exit signal=9", runEnds)},
+			"client scheduler confirmed ongoing", ""},
 		{"every thread is stopped", ends{readClient.Does(is("stopped drives=1", 1000, 0), is("stopped tid=11 drives=1", 1000, 0), entries(1000, 0, message), runEnds)},
 			"client scheduler confirmed ongoing", ""},
 

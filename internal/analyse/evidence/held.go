@@ -87,7 +87,8 @@ func (j *Job) addHeld(host *merge.Host, thread heldThread, qps []*model.QP, wait
 	}
 	s := j.queueStall(merge.End{Host: host, QP: qp}, hold.Likeliest())
 	s.Kind, s.TID, s.Comm, s.Stack = model.OfThread, thread.TID, cmp.Or(thread.Comm, qp.Comm), hold.Is.Stack
-	s.Held, s.Ongoing = held, neverEnded(host, qp.PID, hold)
+	// A thread has to run again to exit of its own accord, however soon after.
+	s.Held, s.Ongoing = held, hold.Open || neverEnded(host, qp.PID, hold) && host.Processes[qp.PID].Signal != 0
 	j.Stalls = append(j.Stalls, s)
 	j.noteAway(s)
 	return s
