@@ -82,14 +82,26 @@ func testMPIAcrossHosts(t *testing.T, a, b *guest) {
 	if err := os.WriteFile(a.path("rsh"), []byte(rshAgent), 0o755); err != nil {
 		t.Fatal(err)
 	}
-	b.start(`exec busybox nc -l -p 5140 -e /bin/bash`)
+	const mpirun = `./ucx-mpirun --mca plm_rsh_agent $PWD/rsh --mca oob_tcp_if_include $NETDEV --host $IP:2,$PEER:1 -n 3 `
+	b.start(`exec busybox nc -ll -p 5140 -e /bin/bash`)
 	b.run(`await_tcp 5140`)
-	a.run(`./ucx-mpirun --mca plm_rsh_agent $PWD/rsh --mca oob_tcp_if_include $NETDEV --host $IP:2,$PEER:1 -n 3 \
-		rdmatrace record -o 'job.%h.rdt' -- ./job stuck >job.out`)
+	a.run(mpirun + `rdmatrace record -o 'job.%h.rdt' -- ./job stuck >job.out`)
 	r := a.report("job.host1.rdt", "job.host2.rdt")
 	r.wantComplete()
 	stretch{r, r.stalls()}.wantRoots(t, 1, "straggler", 2, "asleep in read")
 	wantContains(t, a.onHost("report", "job.host1.rdt", "job.host2.rdt").Stdout, "rank 2 on host2 held up 2 ranks for ")
+
+	b.run(`mkfifo /run/checkpoint`)
+	t.Cleanup(func() { b.run(`rm /run/checkpoint`) })
+	a.start(mpirun + `-x CHECKPOINT=/run/checkpoint ./job hang >hung.out`)
+	a.run(`await sh -c '[ $(grep -c hang_ms hung.out) = 3 ]'; mkdir hang`)
+	const snapshot = `rdmatrace snapshot -a -o 'hang/%h.rdt'`
+	onB := b.start(snapshot)
+	a.run(snapshot)
+	onB.wait()
+	merged := a.report("hang")
+	stretch{merged, merged.stalls()}.wantRoots(t, 1, "straggler", 2, "asleep in read")
+	wantContains(t, merged.Verdict, "rank 2 on host2 held up 2 ranks for ")
 }
 
 // stretch is the stalls of some processes over a part of a recording.
