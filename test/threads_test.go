@@ -18,6 +18,7 @@ func init() {
 	onGuest("thread-states", []lab.Kernel{lab.Linux510, lab.Linux612}, threadStates)
 	onConnectX("thread-states", only61, threadStates)
 	onConnectX("snapshot", only61, snapshotOfAHungJob)
+	onConnectX("snapshot-peer-gone", only61, snapshotAfterAPeersDeath)
 }
 
 // inCgroup makes the cgroup job/step, and lets a script start a program there that leaves the CPUs to the recorder.
@@ -226,4 +227,13 @@ func snapshotOfAHungJob(t *testing.T, g *guest) {
 	if err := json.Unmarshal([]byte(report.Stdout), &saved); err != nil || saved.Verdict != snapshot.Verdict {
 		t.Errorf("the saved trace gives %q (%v, %s), and the snapshot gave %q", saved.Verdict, err, report.Stderr, snapshot.Verdict)
 	}
+}
+
+func snapshotAfterAPeersDeath(t *testing.T, g *guest) {
+	g.run(`nice -n 19 latepeer peer-dies --wait busy --hang 100 --limit 120 >orphan.out &
+		await grep -q server.qpn orphan.out
+		await sh -c "! rdma resource show qp | grep -q 'comm server'"
+		rdmatrace snapshot -a -o orphan.rdt`)
+	f := g.report("orphan.rdt").wantStallOf(g.printed("orphan.out", "client.pid"), "peer-gone", "likely")
+	wantContains(t, f.words(), fmt.Sprint("QP ", g.printed("orphan.out", "server.qpn")), "no longer exists")
 }

@@ -157,6 +157,7 @@ func (t *Tracer) open(out io.Writer, options Options) (err error) {
 		Stall: int64(options.Stall), CounterPeriod: int64(host.DefaultPeriod), Probes: t.probes.Outcomes,
 		QueuePeriod: int64(queues.Period), ThreadPeriod: int64(threads.Period),
 		StallsOnly: options.StallsOnly, Calls: options.Calls, NoDriverProbes: options.NoDriverProbes,
+		AllProcesses: options.All && !options.OwnUserOnly,
 	}
 	if t.meta.Host, err = host.Facts(); err != nil {
 		return err

@@ -37,7 +37,11 @@ func compiled(t *testing.T, wanted func(path string) bool) (packages []*types.Pa
 func factNames(t *testing.T) (lines []string) {
 	for _, pkg := range compiled(t, func(path string) bool { return strings.HasPrefix(path, module+"internal/analyse/") }) {
 		for _, name := range pkg.Scope().Names() {
-			typ := pkg.Scope().Lookup(name).Type()
+			declared, isType := pkg.Scope().Lookup(name).(*types.TypeName)
+			if !isType {
+				continue
+			}
+			typ := declared.Type()
 			if _, isStruct := typ.Underlying().(*types.Struct); isStruct && name != "Tagged" && types.NewMethodSet(typ).Lookup(nil, "Tell") != nil {
 				lines = append(append(lines, "fact "+fact.KindOf(name)), factKeys("fact "+fact.KindOf(name)+" ", typ)...)
 			}

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/rdmatrace/rdmatrace/internal/lab/tracetest"
+	"github.com/rdmatrace/rdmatrace/internal/schema/event"
 )
 
 // Jobs in which every rank is connected to every other, or to its two neighbours.
@@ -238,6 +239,13 @@ func TestPeerGone(t *testing.T) {
 		end.Comm = "client"
 		return end
 	}
+	const attached = "3001ns qp type=RC existing=1"
+	attachedRank := func(r, peer int) string { return fmt.Sprint(attached, " qpn=", mesh.QPN(r, peer)) }
+	onWholeHost := func(end tracetest.End) tracetest.End {
+		earlier := end.Adjust
+		end.Adjust = func(meta *event.Meta) { earlier(meta); meta.AllProcesses = true }
+		return end
+	}
 	checkRanks(t, []rankCase{
 		{"a poller's peer is killed", ends{poller(waits), localServer.Does(killed)}, "pid10 peer-gone confirmed", "server (pid 20) had been killed by signal 9"},
 		{"it exits", ends{poller(waits), localServer.Does(exits)}, "pid10 peer-gone confirmed", "had destroyed its QP"},
@@ -246,7 +254,14 @@ func TestPeerGone(t *testing.T) {
 		{"it is not traced, and rdma_cm tells of its leaving", ends{poller(waits, connected, "1s cm conn=1 step=disconnected")}, "pid10 peer-gone confirmed", "call rdma_disconnect"},
 		{"a rank is killed", ranksOf(mesh, waits, dies, waits), "0 peer-gone confirmed; 2 peer-gone confirmed >0 ^0",
 			"rank 1 on host1 had been killed by signal 9, and 2 ranks waited on for 5.05 s (confirmed)"},
+		{"it had gone before a recording of the whole host", ends{onWholeHost(poller(waits, attached))}, "pid10 peer-gone likely", "QP 18|no longer exists|on host1, where every process"},
+		{"a rank had", ends{onWholeHost(mesh.Rank(0).Does(attachedRank(0, 1), waits, jobEnds)), mesh.Rank(2).Does(attachedRank(2, 1), waits, jobEnds)},
+			"0 peer-gone likely; 2 peer-gone likely", ""},
 
+		{"only this process was recorded", ends{poller(waits, attached)}, "pid10 peer-late likely", "that the peer has gone"},
+		{"its host was not recorded", ends{onWholeHost(mlxClient.Sampled().Does(waits, attached, jobEnds))}, "pid10 peer-late likely", "that the peer has gone"},
+		{"its host has QPs that cannot be listed", ends{onWholeHost(poller(waits, attached, "1ms note pid=99 topic=data-path-hidden note=DEVX"))}, "pid10 peer-late likely", ""},
+		{"it is there, and idle", ends{onWholeHost(poller(waits, attached)), localServer.Does(attached)}, "pid10 peer-late likely", "!has gone"},
 		{"both ends close in order", ends{poller(pollsIn(1000, 2000), "2200ms qp_destroy", "2300ms exit"), localServer.Does(exits)}, "pid10 peer-late likely", ""},
 		{"both are cancelled", ends{poller(waits, "1500ms exit signal=9", "1501ms qp_destroy"), localServer.Does(killed)}, "pid10 peer-late likely", ""},
 		{"this end has disconnected too", ends{poller(waits, "1s qp_attr state=ERR"), localServer.Does(exits)}, "pid10 peer-late likely", ""},

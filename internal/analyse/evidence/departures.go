@@ -14,8 +14,9 @@ import (
 
 // Gone is a process that ended, or ended its connections to a waiter.
 type Gone struct {
-	// Party is nil if it was not traced, and rdma_cm told of its leaving.
-	Party *Party
+	// Party is nil if it was not traced. Then rdma_cm told of its leaving, or its QP was missing from the host Vacated.
+	Party   *Party
+	Vacated *merge.Host
 	// End is one of its QPs to the waiter, and Own the waiter's end of that. Both are zero if only ranks tie the two together.
 	End merge.End
 	Own *model.QP
@@ -128,6 +129,24 @@ func (g *grapher) disconnected(w *node) (gone *Gone) {
 				return nil
 			}
 			gone = &Gone{Own: qp, Time: at, Certain: true}
+		}
+	}
+	return gone
+}
+
+// vanished finds a peer that had gone before the recording began, or gives nil. A rank needs each of its peers,
+// and a server only one.
+func (g *grapher) vanished(w *node) (gone *Gone) {
+	for _, l := range g.linksFor(w) {
+		for _, qp := range l.qps {
+			if leftAt(qp) != 0 {
+				continue
+			}
+			if host := g.Vacancy(qp); host != nil {
+				gone = &Gone{Own: qp, Vacated: host}
+			} else if w.party.team == nil {
+				return nil
+			}
 		}
 	}
 	return gone

@@ -134,6 +134,11 @@ func (j *Job) Untangle(waits, faults, echoes []*Stall) (graph Graph) {
 	}
 	g.connectStrays()
 	order := g.search()
+	for _, w := range g.waits {
+		if w.ongoing && w.root == nil && !w.echo && w.stall.Gone == nil && w.blind == UntracedPeer {
+			w.stall.Gone = g.vanished(w)
+		}
+	}
 	graph.Laggards = g.laggards(order)
 	for _, w := range order {
 		if edge, linked := w.edge(); linked {

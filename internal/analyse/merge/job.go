@@ -19,7 +19,8 @@ type Job struct {
 	// AskedThreshold is the shortest stall that the user asked for, or 0. Some hosts may have a longer one.
 	AskedThreshold time.Duration
 
-	peers map[*model.QP]End
+	peers     map[*model.QP]End
+	vacancies map[*model.QP]*Host
 }
 
 // Host is one trace of a job.

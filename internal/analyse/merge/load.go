@@ -139,6 +139,7 @@ func (j *Job) join() {
 		align(machines, p.links)
 	}
 	j.peers = p.peers()
+	j.findVacancies(p)
 	j.warnOfTwins(p)
 	j.warnOfUnpaired(p, machines)
 	j.warnOfClocks(machines)

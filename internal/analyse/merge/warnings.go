@@ -42,7 +42,7 @@ func (j *Job) warnOfUnpaired(p *pairing, machines []*machine) {
 	}
 	looked := map[destination]bool{}
 	for _, e := range p.endpoints {
-		if e.peer != nil || !e.dest.known() || looked[e.dest] {
+		if e.peer != nil || !e.dest.known() || looked[e.dest] || j.Vacancy(e.QP) != nil {
 			continue
 		}
 		looked[e.dest] = true

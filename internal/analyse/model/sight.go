@@ -142,6 +142,11 @@ func (s *Summary) capability(subject Subject, signal Signal, span Span) Sight {
 	return Sight{Level: Counted}
 }
 
+// KnowsEveryQP reports whether a QP that the recording lacks was not there, in any process of its host.
+func (s *Summary) KnowsEveryQP() bool {
+	return s.Meta.AllProcesses && s.believes(event.SeesObjects) && s.LostEvents == 0 && len(s.notes.hiding) == 0
+}
+
 func (s *Summary) connectsOverTCP(index int64) bool {
 	device := s.Meta.Host.Device(index)
 	return device != nil && s.DriverOf(index).ConnectsOverTCP(device)

@@ -17,7 +17,11 @@ var peerGone = Rule{
 	Judge: judgePeerGone,
 }
 
-var needsAnother = notExcluded("needs-another", "that it waits for something else, since it has other peers, or no visible QP to that one")
+var (
+	needsAnother = notExcluded("needs-another", "that it waits for something else, since it has other peers, or no visible QP to that one")
+	unlistedPeer = notExcluded("unlisted-peer", "that the peer is a QP which the recorder cannot list, or is on another fabric with the same address")
+	peerLeft     = notExcluded("peer-left", "that the peer has gone, since it was not traced")
+)
 
 func judgePeerGone(s *evidence.Stall) []Claim {
 	gone := s.Gone
@@ -27,6 +31,11 @@ func judgePeerGone(s *evidence.Stall) []Claim {
 	c := Claim{Share: s.Cost, Direct: gone.Certain, Witness: gone.End, QP: gone.Own}
 	if gone.Own != nil {
 		c.Since = gone.Own.Created
+	}
+	if gone.Vacated != nil {
+		c.Culprit = gone.Vacated
+		c.add(WaitsForMissingQP{fact.PeerOf(s.Job.Job, gone.Own), gone.Vacated.Name}, unlistedPeer)
+		return []Claim{c}
 	}
 	if gone.Party == nil {
 		c.add(WaitsPastDisconnect{fact.PeerOf(s.Job.Job, gone.Own), gone.Time})
@@ -98,4 +107,17 @@ func (f WaitsPastDisconnect) Tell(t *fact.Text) {
 	t.Show("rdma_cm told of that, and the QP was left as it was, so no completion will end the wait.")
 	t.At(t.Stall.Host, f.time, "kernel", "the peer disconnects")
 	t.Advice = "On RDMA_CM_EVENT_DISCONNECTED, call rdma_disconnect. That flushes the QP's receives, which wakes the thread."
+}
+
+// WaitsForMissingQP is a hang on a QP whose other end had gone before the recording began.
+type WaitsForMissingQP struct {
+	Peer fact.Peer `json:"peer"`
+	Host string    `json:"host"`
+}
+
+func (f WaitsForMissingQP) Tell(t *fact.Text) {
+	t.Say("%s waits in %s for a peer that is gone: %s no longer exists.", t.Waiter(), t.Stall.Call, t.Peer(f.Peer))
+	t.Show("That address is on %s, where every process was recorded, and none had a QP of that number.", f.Host)
+	t.Show("RDMA tells a receiver nothing of that, so no completion will end the wait.")
+	t.Advice = "Find why the process on " + f.Host + " ended: its output, a core file, or the kernel's log for the OOM killer."
 }

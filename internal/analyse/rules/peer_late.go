@@ -101,6 +101,7 @@ func (c *Claim) describePeer(w *evidence.Wait) {
 	if !traced {
 		if c.add(notYet); w.Queue == nil || !w.Queue.Unreliable() {
 			c.add(peerRetries)
+			c.doubtPresence(w.Stall)
 		}
 		return
 	}

@@ -15,9 +15,17 @@ func judgeQuietPoll(s *evidence.Stall) []Claim {
 		c.Culprit = peer.Host
 	} else if s.QP != nil {
 		c.add(peerRetries)
+		c.doubtPresence(s)
 	}
 	c.describeAwaited(s)
 	return []Claim{c}
+}
+
+// doubtPresence is for a wait whose peer was not traced. Only a message shows that it was still there.
+func (c *Claim) doubtPresence(s *evidence.Stall) {
+	if s.Ongoing {
+		c.add(peerLeft)
+	}
 }
 
 func (c *Claim) describeAwaited(s *evidence.Stall) {

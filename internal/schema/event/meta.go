@@ -25,6 +25,7 @@ type Meta struct {
 	StallsOnly     bool       `json:"stalls_only"`
 	Calls          bool       `json:"calls"`
 	NoDriverProbes bool       `json:"no_driver_probes"`
+	AllProcesses   bool       `json:"all_processes,omitempty"`
 	Redacted       bool       `json:"redacted,omitempty"`
 	Probes         []Probe    `json:"probes"`
 	Host           facts.Host `json:"host"`
