@@ -27,6 +27,8 @@ type Track struct {
 
 	lives  []func() []Stretch
 	states int
+	// until is when its queue was last in use, on its host's clock, or 0 if its states say.
+	until int64
 }
 
 // Owner reads like "mlx5_0 QP 17". It may hold text from the traced program.
@@ -79,17 +81,22 @@ func list(job *merge.Job) *lister {
 				add(l, Track{Object: own, PID: qp.PID, Of: "receives"}, qp.Receives, model.ReceiveQueues, ofReceives)
 			}
 		}
+		lastUse := map[int64]int64{}
 		for _, qp := range host.QPs {
-			l.addShared(host, qp)
+			lastUse[qp.SharedQueue] = max(lastUse[qp.SharedQueue], cmp.Or(qp.Destroyed, host.End))
+		}
+		for _, qp := range host.QPs {
+			l.addShared(host, qp, lastUse[qp.SharedQueue])
 		}
 		slices.SortStableFunc(l.all[first:], func(a, b *Track) int { return cmp.Compare(a.PID, b.PID) })
 	}
 	return l
 }
 
-func (l *lister) addShared(host *merge.Host, qp *model.QP) {
+// addShared ends an SRQ with the last of its QPs. Nothing reads it after that, and no event says that it was destroyed.
+func (l *lister) addShared(host *merge.Host, qp *model.QP, lastUse int64) {
 	if qp.SharedQueue != 0 {
-		add(l, Track{Object: scope.Object{Host: host, Sort: scope.SharedQueue, ID: qp.SharedQueue}, PID: qp.PID, Of: "receives"},
+		add(l, Track{Object: scope.Object{Host: host, Sort: scope.SharedQueue, ID: qp.SharedQueue}, PID: qp.PID, Of: "receives", until: lastUse},
 			qp.Receives, model.ReceiveQueues, ofReceives)
 	}
 	for _, cq := range []*model.CQ{qp.Send, qp.Recv} {
@@ -113,7 +120,14 @@ func add[T any](l *lister, like Track, history *model.History[T], signal model.S
 	}
 	t := l.of[like.Object][i]
 	t.states += len(*history)
-	t.lives = append(t.lives, func() []Stretch { return stretchesOf(like.Host, like.PID, *history, signal, describe) })
+	t.lives = append(t.lives, func() []Stretch {
+		stretches := stretchesOf(like.Host, like.PID, *history, signal, describe)
+		if like.until != 0 {
+			last := &stretches[len(stretches)-1]
+			last.End = max(min(last.End, like.Host.Clock.ToJob(like.until)), last.Start)
+		}
+		return stretches
+	})
 }
 
 // stretchesOf dates each change halfway between the readings on either side of it, as findings are dated.

@@ -73,6 +73,14 @@ func TestOnlyAQueueThatStandsStillHasADepth(t *testing.T) {
 	}
 }
 
+func TestAnSRQEndsWithTheLastOfItsQPs(t *testing.T) {
+	got := outline(choose(t, 100, 100, "1ms qp qpn=30 type=RC srq=1 shared_queue=1\n1ms qp qpn=31 type=RC srq=1 shared_queue=1",
+		tracetest.From(200, "receive_queue qpn=0 shared=1 motion=still posted=7"), "1s qp_destroy qpn=31\n2s qp_destroy qpn=30\n3s sample"))
+	if want := "SRQ 1 receives, 150ms-2s, depth 7: 7 receives posted"; !slices.Contains(got, want) {
+		t.Errorf("%q is not among %q", want, got)
+	}
+}
+
 func TestAStateWhoseEndMayBeLostIsNotKnown(t *testing.T) {
 	got := outline(choose(t, 100, 100, tracetest.Stands("receive_queue", 200, 400, "posted=2"), tracetest.Stands("receive_queue", 1000, 0, "posted=0"),
 		"2s lost count=3 window_ns=10ms\n3s sample"))
