@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"iter"
+	"math"
 	"slices"
 	"time"
 
@@ -35,6 +36,8 @@ type line struct {
 	unordered bool
 	// until is the end of what an omission stands for.
 	until int64
+	// window is how long before its time it may have happened, as with the step of a counter.
+	window int64
 }
 
 // rounding is how far apart two conversions of one instant to the job's clock may land, in nanoseconds.
@@ -94,18 +97,30 @@ func markUnordered(lines []line) {
 	}
 }
 
-// withGaps marks the long pauses within the finding. A stretch whose events were left out is no pause.
+// withGaps marks the long pauses within the finding. A stretch whose events were left out is no pause,
+// nor is one in which a counter may have stepped.
 func withGaps(lines []line, f *diagnose.Finding) (marked []line) {
 	var previous line
 	omittedUntil := f.Start
-	for _, l := range lines {
+	// earliest is when the first of the lines from each one on may have happened.
+	earliest, soonest := make([]int64, len(lines)), int64(math.MaxInt64)
+	for i, l := range slices.Backward(lines) {
+		if l.role != omission {
+			soonest = min(soonest, l.time-l.window)
+		}
+		earliest[i] = soonest
+	}
+	for i, l := range lines {
 		if l.role == omission {
 			marked, omittedUntil = append(marked, l), l.until
 			continue
 		}
-		pause := time.Duration(l.time - previous.time)
+		pause := time.Duration(earliest[i] - previous.time)
 		if previous.host != nil && previous.time >= omittedUntil && l.time <= f.End() && int64(pause) >= shortestGap(f) {
 			words := "gap of " + units.Duration(pause)
+			if earliest[i] < l.time {
+				words = "gap of at least " + units.Duration(pause)
+			}
 			bound := merge.ErrorBetween(l.host, previous.host)
 			if bound > 0 {
 				words += ", give or take " + units.Duration(bound)

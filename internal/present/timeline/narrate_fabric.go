@@ -73,4 +73,5 @@ func (n *narrator) tellCounter(e *event.Counter, name string) {
 		owner = n.qp(e.Device, e.QPN)
 	}
 	n.say(0, owner, "counter %s %+d, within the last %s", clip(name), e.Delta, took(e.PreviousAge))
+	n.lines[len(n.lines)-1].window = max(e.PreviousAge, 0)
 }

@@ -142,6 +142,16 @@ func TestListsWhatMlx5Shows(t *testing.T) {
 		+10us  wait    tid=10 verb=ibv_get_cq_event duration_ns=656010us channel=1 cq=1 notify_age_ns=10us`))
 	wantInOrder(t, listing, "kept events only around stalls", "mlx5_0 port 1 counter rnr_nak_retry_err +1, within the last 100.0 ms", "gap of 646.0 ms",
 		"+655.970 CQ 1 IRQ 45 on CPU 3", "mlx5 queues its tasklet", "+655.995 CQ 1 the tasklet runs", "completion event on CPU 3")
+
+	// Resends lie somewhere in each of these windows, which leave a gap only before the last.
+	listing = listWorst(t, usual, tracetest.File(t, meta, client+`
+		2100ms counter port=1 delta=9 previous_age_ns=100ms name=rnr_nak_retry_err
+		2200ms counter port=1 delta=9 previous_age_ns=100ms name=rnr_nak_retry_err
+		2600ms counter port=1 delta=9 previous_age_ns=100ms name=rnr_nak_retry_err
+		2656ms wait    tid=10 verb=ibv_get_cq_event duration_ns=656ms channel=1 cq=1`))
+	if wantInOrder(t, listing, "+200.000", "gap of at least 300.0 ms", "+600.000"); strings.Count(listing, "gap of") != 1 {
+		t.Errorf("there are gaps over resends:\n%s", listing)
+	}
 }
 
 func TestAHangAndALossAreToldAsSuch(t *testing.T) {
