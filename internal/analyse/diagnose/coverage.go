@@ -15,6 +15,8 @@ import (
 // Coverage says what a recording could and could not see.
 type Coverage struct {
 	Host *merge.Host
+	// Trace reads like "trace 2", and is empty for a machine's only trace.
+	Trace string
 	// Seen and Unseen are short sentences.
 	Seen, Unseen []string
 }

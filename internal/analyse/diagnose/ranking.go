@@ -16,6 +16,8 @@ type Rank struct {
 	Name   string
 	Stalls int
 	Total  time.Duration
+	// Consequent is the part of Total that others spent waiting on those stalls.
+	Consequent time.Duration
 }
 
 // rank charges each finding to where its root cause lies.
@@ -27,6 +29,9 @@ func (r *Report) rank() {
 		}
 		ranks[name].Stalls++
 		ranks[name].Total += f.Duration
+		if f.CausedBy != nil {
+			ranks[name].Consequent += f.Duration
+		}
 	}
 	for _, f := range r.Findings {
 		root := cmp.Or(f.CausedBy, f)

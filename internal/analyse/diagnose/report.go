@@ -32,6 +32,8 @@ type Report struct {
 	Coverage []Coverage
 	// HostRanking and PairRanking order the culprits by the stall time that they caused.
 	HostRanking, PairRanking []Rank
+
+	run time.Duration
 }
 
 // Group is the findings that share a cause and a confidence.
@@ -86,7 +88,7 @@ const (
 )
 
 func newReport(job *merge.Job, findings []*Finding) *Report {
-	r := &Report{Job: job, Findings: findings}
+	r := &Report{Job: job, Findings: findings, run: runTime(job)}
 	slices.SortStableFunc(findings, func(x, y *Finding) int {
 		return cmp.Or(cmp.Compare(x.Start, y.Start), cmp.Compare(y.rule.Class, x.rule.Class))
 	})
@@ -102,18 +104,11 @@ func newReport(job *merge.Job, findings []*Finding) *Report {
 	for _, host := range job.Hosts {
 		r.Coverage = append(r.Coverage, coverageOf(host, blind.sawAllWaits()))
 	}
+	r.nameTraces()
 	r.group()
 	r.rank()
 	r.conclude(blind)
 	return r
-}
-
-// runTime is the length of the longest recording.
-func (r *Report) runTime() (longest time.Duration) {
-	for _, host := range r.Job.Hosts {
-		longest = max(longest, time.Duration(host.End-host.Start))
-	}
-	return longest
 }
 
 func (r *Report) group() {
@@ -142,7 +137,7 @@ func (r *Report) group() {
 	})
 	for i, g := range r.Groups {
 		g.Folds = g.fold(followers)
-		g.Headline, g.Minor = cmp.Or(g.rankHeadline(followers, r.runTime()), g.headline(r.runTime())), i > 0 && g.isMinor(i, r.Groups[0])
+		g.Headline, g.Minor = cmp.Or(g.rankHeadline(followers, r.run), g.headline(r.run)), i > 0 && g.isMinor(i, r.Groups[0])
 	}
 }
 

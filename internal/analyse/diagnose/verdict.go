@@ -71,7 +71,7 @@ func (r *Report) conclude(blind blindSpots) {
 	if !r.Judged {
 		r.Caveat = doubts[0].Brief
 	}
-	run := units.Duration(r.runTime())
+	run := units.Duration(r.run)
 	switch {
 	case len(r.Groups) > 0:
 		r.Verdict = r.Groups[0].Headline
@@ -102,7 +102,7 @@ func (r *Report) verdictOnNoFinding(blind blindSpots) string {
 	}
 	waits := blind.waits
 	const noSleeper = "; no thread slept on a channel, so waits were not visible"
-	switch run := units.Duration(r.runTime()); {
+	switch run := units.Duration(r.run); {
 	case blind.hidden:
 		return fmt.Sprintf("No verdict on a %s run: data path not visible", run)
 	case !r.UsedRDMA():

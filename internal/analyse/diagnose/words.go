@@ -10,6 +10,7 @@ import (
 	"github.com/rdmatrace/rdmatrace/internal/analyse/fact"
 	"github.com/rdmatrace/rdmatrace/internal/analyse/merge"
 	"github.com/rdmatrace/rdmatrace/internal/analyse/model"
+	"github.com/rdmatrace/rdmatrace/internal/schema/driver"
 	"github.com/rdmatrace/rdmatrace/internal/schema/event"
 )
 
@@ -33,10 +34,20 @@ func (f *Finding) explain(namesHosts bool) {
 	for _, known := range f.Facts {
 		known.Tell(&t)
 	}
+	f.tellCountedRetries(&t)
 	slices.SortStableFunc(t.Story, func(x, y fact.Moment) int { return cmp.Compare(x.Time, y.Time) })
 	// Two rules may leave the same question open.
 	t.NotExcluded = slices.Compact(t.NotExcluded)
 	f.Words = t.Words
+}
+
+// tellCountedRetries adds the retries that came before a failure, where only counters show them and no claim rests on them.
+func (f *Finding) tellCountedRetries(t *fact.Text) {
+	if f.stall.Failure == nil || f.QP == nil || f.Duration == 0 || f.stall.Failure.Episode != nil {
+		return
+	}
+	end := merge.End{Host: f.Host, QP: f.QP}
+	t.Rises(end, evidence.StepsOf(end, f.stall.Span, driver.RNRReceived, driver.ACKTimeout, driver.AdaptiveResend, driver.GapReported))
 }
 
 // queueStates describes the finding's QP and its peer, or else the first few QPs that its thread waited on.

@@ -29,8 +29,8 @@ type Moment struct {
 	Host  *merge.Host
 	Actor string
 	Text  string
-	// Until is the end of the steps that it stands for, and else its Time.
-	Until int64
+	// Since and Until bound the steps that it stands for. What a counter shows happened at some time since its last reading.
+	Since, Until int64
 }
 
 // Text is the words of one stall while its facts tell them, in turn.
@@ -41,6 +41,8 @@ type Text struct {
 	Title string
 	// NamesHosts is true in a job of several machines.
 	NamesHosts bool
+
+	risen map[*model.CounterStep]bool
 }
 
 // Say adds a sentence to the summary.
@@ -66,7 +68,7 @@ func (t *Text) LeaveOpen(format string, args ...any) {
 // At adds a moment, on a host's own clock, to the story.
 func (t *Text) At(host *merge.Host, time int64, actor, format string, args ...any) {
 	at := host.Clock.ToJob(time)
-	t.Story = append(t.Story, Moment{at, host, actor, fmt.Sprintf(format, args...), at})
+	t.Story = append(t.Story, Moment{at, host, actor, fmt.Sprintf(format, args...), at, at})
 }
 
 // Omit adds one moment for the steps that were not kept, if there are any. It reads like "QP 17: 32 more resends, over 2.25 s".
@@ -80,7 +82,8 @@ func (t *Text) Omit(host *merge.Host, omitted model.Omission, actor, whose strin
 	if omitted.Duration() > 0 {
 		words += ", over " + units.Duration(omitted.Duration())
 	}
-	t.Story = append(t.Story, Moment{host.Clock.ToJob(omitted.Start), host, actor, whose + ": " + words, host.Clock.ToJob(omitted.End)})
+	start := host.Clock.ToJob(omitted.Start)
+	t.Story = append(t.Story, Moment{start, host, actor, whose + ": " + words, start, host.Clock.ToJob(omitted.End)})
 }
 
 // Thread is the stalled thread's name.

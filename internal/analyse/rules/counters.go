@@ -46,16 +46,13 @@ func countersRose(end merge.End, steps ...*model.CounterStep) (facts Facts) {
 }
 
 func (f CounterRose) Tell(t *fact.Text) {
-	const mostTold = 4
 	if f.OwnCounter {
 		t.Show("This QP's own counter %s rose by %d.", f.Counter, f.By)
 	} else {
 		t.Show("The port's counter %s rose by %d; it is read every %s, and at the start and end of a stall.",
 			f.Counter, f.By, units.Duration(time.Duration(f.end.Host.Meta.CounterPeriod)))
 	}
-	for _, step := range f.steps[:min(len(f.steps), mostTold)] {
-		t.At(f.end.Host, step.End, f.end.QP.DeviceName, "%s has risen by %d", step.Name, step.Delta)
-	}
+	t.Rises(f.end, f.steps)
 }
 
 // PortShared counts the other QPs that could have moved a port-wide counter.

@@ -166,6 +166,44 @@ func TestContents(t *testing.T) {
 	}
 }
 
+func TestSummaryOfARedactedRecording(t *testing.T) {
+	var out strings.Builder
+	check(t, writeSummary(&out, diagnoseFiles(t, "../../analyse/diagnose/testdata/corpus/connectx-failures.rdt")))
+	words := strings.Join(strings.Fields(out.String()), " ")
+	for _, part := range []string{
+		"Limits of this recording - host1: Not seen: mlx5_0: ", "To reproduce - Redaction removed the program and its arguments.",
+		"expects 1000. Fix: Give each end's sq_psn",
+	} {
+		if !strings.Contains(words, part) {
+			t.Errorf("it lacks %q:\n%s", part, &out)
+		}
+	}
+	if strings.Contains(words, "[removed]") {
+		t.Errorf("it offers a command that cannot be run:\n%s", &out)
+	}
+}
+
+func TestSummaryOfTwoTracesOfOneHost(t *testing.T) {
+	var paths []string
+	for i := range 2 {
+		meta := tracetest.Meta(1)
+		meta.ID, meta.Command = fmt.Sprint(i), []string{"rdmatrace", "run", "pingpong", "--connect", "[removed]"}
+		fixture := fmt.Sprintf("1s counter port=1 delta=%d previous_age_ns=100ms name=send_rnr_err", i+1)
+		paths = append(paths, tracetest.Save(t, tracetest.CutShort(tracetest.Bytes(t, meta, fixture))))
+	}
+	var out strings.Builder
+	check(t, writeSummary(&out, diagnoseFiles(t, paths...)))
+	words := strings.Join(strings.Fields(out.String()), " ")
+	for _, part := range []string{
+		"host1, trace 1: rxe0 port 1: send_rnr_err +1", "host1, trace 2: rxe0 port 1: send_rnr_err +2",
+		"--connect [removed] - Put your own values in place of [removed].",
+	} {
+		if !strings.Contains(words, part) {
+			t.Errorf("it lacks %q:\n%s", part, &out)
+		}
+	}
+}
+
 func TestBundleGivesTheSameDiagnosis(t *testing.T) {
 	report := plantedReport(t)
 	want := outline(report)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/rdmatrace/rdmatrace/internal/analyse/diagnose"
 	"github.com/rdmatrace/rdmatrace/internal/analyse/merge"
+	"github.com/rdmatrace/rdmatrace/internal/present/redact"
 )
 
 // collectors names each vendor's own tool, by driver.
@@ -54,13 +55,27 @@ func byHost(hosts []*merge.Host, describe func(*merge.Host) []string) []string {
 	return lines
 }
 
+// limits takes a trace's own warnings from its coverage, which has them too.
 func limits(report *diagnose.Report, hosts []*merge.Host) []string {
 	unseen := map[*merge.Host][]string{}
 	for _, coverage := range report.Coverage {
-		unseen[coverage.Host] = coverage.Unseen
+		for _, sentence := range coverage.Unseen {
+			unseen[coverage.Host] = append(unseen[coverage.Host], "Not seen: "+sentence)
+		}
 	}
-	return append(byHost(hosts, func(host *merge.Host) []string { return slices.Concat(host.Warnings, unseen[host]) }),
-		report.Job.Warnings...)
+	return append(byHost(hosts, func(host *merge.Host) []string { return unseen[host] }), report.Job.Warnings...)
+}
+
+// countersByTrace names the trace, since each one of a machine saw only the steps of its own time.
+func countersByTrace(report *diagnose.Report, hosts []*merge.Host) (lines []string) {
+	for _, coverage := range report.Coverage {
+		if slices.Contains(hosts, coverage.Host) {
+			for _, line := range movedCounters(coverage.Host) {
+				lines = append(lines, coverage.Name()+": "+line)
+			}
+		}
+	}
+	return lines
 }
 
 func describeSystem(host *merge.Host) []string {
@@ -128,8 +143,16 @@ func collectorsFor(job *merge.Job) []string {
 
 var plainWord = regexp.MustCompile(`^([\w@%+=:,./-]+|\[removed\])$`)
 
+// lostItsCommand reports whether redaction left nothing of a command line that could be run.
+func lostItsCommand(host *merge.Host) bool {
+	return slices.Equal(host.Meta.Command, []string{"rdmatrace", "record", redact.Removed})
+}
+
 // commandOf quotes the recording's command line for a shell.
 func commandOf(host *merge.Host) []string {
+	if lostItsCommand(host) {
+		return nil
+	}
 	words := slices.Clone(host.Meta.Command)
 	for i, word := range words {
 		if !plainWord.MatchString(word) {

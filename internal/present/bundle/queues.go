@@ -16,54 +16,6 @@ import (
 // maxStalls bounds the findings whose queues are listed.
 const maxStalls = 1000
 
-// depthsOf gives the capacities that are known of a QP's queues.
-func depthsOf(qp *model.QP) (parts []string) {
-	add := func(name string, capacity int64) {
-		if capacity > 0 {
-			parts = append(parts, fmt.Sprintf("%s depth %d", name, capacity))
-		}
-	}
-	var sends, receives int64
-	for _, state := range qp.Sends {
-		sends = max(sends, state.Is.Capacity)
-	}
-	for _, state := range *qp.Receives {
-		receives = max(receives, state.Is.Capacity)
-	}
-	add("send", sends)
-	add("receive", receives)
-	if qp.Send != nil && qp.Send == qp.Recv {
-		add("CQ", qp.Send.Size)
-		return parts
-	}
-	if qp.Send != nil {
-		add("send CQ", qp.Send.Size)
-	}
-	if qp.Recv != nil {
-		add("receive CQ", qp.Recv.Size)
-	}
-	return parts
-}
-
-// endsOf gives a finding's QP, or else the most telling of its process's, each followed by its peer.
-func endsOf(job *merge.Job, f *diagnose.Finding) (ends []merge.End) {
-	qps := []*model.QP{f.QP}
-	if f.QP == nil && f.Connection != nil {
-		return nil
-	} else if f.QP == nil {
-		qps = scope.TellingQPs(job, f)
-	}
-	for _, qp := range qps {
-		peer, _ := job.Peer(qp)
-		for _, end := range []merge.End{{Host: f.Host, QP: qp}, peer} {
-			if end.QP != nil && !slices.Contains(ends, end) {
-				ends = append(ends, end)
-			}
-		}
-	}
-	return ends
-}
-
 func stateAt(end merge.End, f *diagnose.Finding) (fact.QueueState, bool) {
 	return fact.QueueStateOf(end, scope.SpanOn(end.Host, f))
 }
@@ -86,7 +38,7 @@ func queuesAtStalls(report *diagnose.Report, involved map[*model.QP]bool) map[*m
 	slices.SortFunc(findings, func(a, b *diagnose.Finding) int { return a.ID - b.ID })
 	rows := map[*merge.Host][]facts.Row{}
 	for _, f := range findings {
-		for _, end := range endsOf(report.Job, f) {
+		for _, end := range scope.Ends(report.Job, f) {
 			if state, read := stateAt(end, f); read {
 				involved[end.QP] = true
 				rows[end.Host] = append(rows[end.Host], facts.Row{

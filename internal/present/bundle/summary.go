@@ -3,6 +3,7 @@ package bundle
 import (
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -11,6 +12,9 @@ import (
 	"github.com/rdmatrace/rdmatrace/internal/analyse/merge"
 	"github.com/rdmatrace/rdmatrace/internal/analyse/model"
 	"github.com/rdmatrace/rdmatrace/internal/base/units"
+	"github.com/rdmatrace/rdmatrace/internal/present/qpfacts"
+	"github.com/rdmatrace/rdmatrace/internal/present/redact"
+	"github.com/rdmatrace/rdmatrace/internal/present/scope"
 	"github.com/rdmatrace/rdmatrace/internal/present/text"
 	"github.com/rdmatrace/rdmatrace/internal/schema/event"
 )
@@ -40,7 +44,7 @@ func writeSummary(w io.Writer, report *diagnose.Report) error {
 	span := job.Span()
 	s.section("Symptom", report.Verdict+".", waitsInBrief(report),
 		fmt.Sprintf("Recorded for %s from %s UTC, with rdmatrace %s. A stall is a wait of %s or more.",
-			units.Duration(span.Duration()), job.WallTime(span.Start).Format(time.DateTime), hosts[0].Meta.Version,
+			report.Length(), job.WallTime(span.Start).Format(time.DateTime), hosts[0].Meta.Version,
 			units.Duration(hosts[0].Threshold)))
 	var others []string
 	for i, group := range report.Groups {
@@ -51,13 +55,9 @@ func writeSummary(w io.Writer, report *diagnose.Report) error {
 		}
 	}
 	s.section("Also found (report.txt has all)", others[:min(len(others), summaryOthers)]...)
-	s.section("Retry and error counters that moved", byHost(hosts, movedCounters)...)
+	s.section("Retry and error counters that moved", countersByTrace(report, hosts)...)
 	s.section("Limits of this recording", limits(report, hosts)...)
-	// A command must stay on one line to be run.
-	s.WriteString("\nTo reproduce\n")
-	for _, command := range byHost(hosts, commandOf) {
-		s.WriteString("  - " + text.Safe(command) + "\n")
-	}
+	s.commands(hosts)
 	s.section("Systems", byHost(hosts, describeSystem)...)
 	s.section("Also send", collectorsFor(job)...)
 	s.section("Attached", "report.html opens offline, and has the timeline. facts.txt has each host's adapters, "+
@@ -68,6 +68,22 @@ func writeSummary(w io.Writer, report *diagnose.Report) error {
 	}
 	_, err := io.WriteString(w, s.String())
 	return err
+}
+
+// commands says how to reproduce the run, or else what redaction took from that.
+func (s *summary) commands(hosts []*merge.Host) {
+	s.WriteString("\nTo reproduce\n")
+	commands := byHost(hosts, commandOf)
+	for _, command := range commands {
+		// A command must stay on one line to be run.
+		s.WriteString("  - " + text.Safe(command) + "\n")
+	}
+	if slices.ContainsFunc(commands, func(command string) bool { return strings.Contains(command, redact.Removed) }) {
+		s.item("Put your own values in place of " + redact.Removed + ".")
+	}
+	if slices.ContainsFunc(hosts, lostItsCommand) {
+		s.item("Redaction removed the program and its arguments. Whoever sends this should describe the workload.")
+	}
 }
 
 // matters reports whether a group deserves more than a line beside the main one.
@@ -110,6 +126,22 @@ func (s *summary) group(report *diagnose.Report, group *diagnose.Group) {
 	s.section("Not ruled out", f.NotExcluded...)
 	s.section("Queue pairs", bothEnds(job, f)...)
 	s.section("Suggested fix", f.Advice)
+	if group.Cause.IsFailure() {
+		s.section("Other failures with this cause", otherFailures(group)...)
+	}
+}
+
+func otherFailures(group *diagnose.Group) (lines []string) {
+	variants, more := group.Variants(summaryOthers)
+	for _, v := range variants {
+		if lines = append(lines, fmt.Sprintf("Finding %d: %s", v.ID, v.Summary)); v.Fix != "" {
+			lines[len(lines)-1] += " Fix: " + v.Fix
+		}
+	}
+	if more > 0 {
+		lines = append(lines, fmt.Sprintf("%d more in report.json", more))
+	}
+	return lines
 }
 
 func story(f *diagnose.Finding) []string {
@@ -130,9 +162,9 @@ func story(f *diagnose.Finding) []string {
 // bothEnds adds the state of the queues only where the evidence does not have it already.
 func bothEnds(job *merge.Job, f *diagnose.Finding) (lines []string) {
 	told := toldStates(f)
-	ends := endsOf(job, f)
+	ends := scope.Ends(job, f)
 	for _, end := range ends[:min(len(ends), summaryQPs)] {
-		lines = append(lines, fmt.Sprintf("%s %s QP %d: %s", end.Host.Name, end.QP.DeviceName, end.QP.QPN, describeQP(job, end.QP)))
+		lines = append(lines, fmt.Sprintf("%s %s QP %d: %s", end.Host.Name, end.QP.DeviceName, end.QP.QPN, qpfacts.Describe(job, end.QP)))
 		if state, read := stateAt(end, f); read && !told[state.QP] {
 			lines[len(lines)-1] += fmt.Sprintf(". During the stall: %v.", state)
 		}

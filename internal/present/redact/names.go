@@ -23,8 +23,8 @@ const (
 	anID      = "id"
 )
 
-// removed stands for a whole value.
-const removed = "[removed]"
+// Removed stands for a whole value.
+const Removed = "[removed]"
 
 // longestWord is the longest name of a host or a file.
 const longestWord = 255
@@ -114,7 +114,7 @@ func (r *Redactor) commandLine(args []string) string {
 	if len(args) == 1 {
 		return program
 	}
-	return program + " " + removed
+	return program + " " + Removed
 }
 
 var distinctive = regexp.MustCompile(`^[A-Za-z][\w.@+-]{5,}$`)
@@ -145,7 +145,7 @@ var (
 func (r *Redactor) ownCommand(args []string) []string {
 	if len(args) < 2 || args[1] != "run" {
 		r.learnArguments(args)
-		return []string{"rdmatrace", "record", removed}
+		return []string{"rdmatrace", "record", Removed}
 	}
 	kept := []string{"rdmatrace"}
 	for _, arg := range args[1:] {
@@ -170,7 +170,7 @@ func placeholder(flag string) string {
 	if flag == "-o" || flag == "--output" {
 		return "trace.rdt"
 	}
-	return removed
+	return Removed
 }
 
 var (

@@ -161,6 +161,25 @@ func TellingQPs(job *merge.Job, f *diagnose.Finding) []*model.QP {
 	return qps[:min(len(qps), mostOfProcess)]
 }
 
+// Ends gives a finding's QP, or else the most telling of its process's, each followed by its peer.
+func Ends(job *merge.Job, f *diagnose.Finding) (ends []merge.End) {
+	qps := []*model.QP{f.QP}
+	if f.QP == nil && f.Connection != nil {
+		return nil
+	} else if f.QP == nil {
+		qps = TellingQPs(job, f)
+	}
+	for _, qp := range qps {
+		peer, _ := job.Peer(qp)
+		for _, end := range []merge.End{{Host: f.Host, QP: qp}, peer} {
+			if end.QP != nil && !slices.Contains(ends, end) {
+				ends = append(ends, end)
+			}
+		}
+	}
+	return ends
+}
+
 func (s Set) addCQ(host *merge.Host, cq *model.CQ) {
 	if cq != nil {
 		s.add(host, CQ, cq.CQ.CQ)

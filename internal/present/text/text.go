@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"fmt"
 	"io"
-	"slices"
 	"strings"
 	"time"
 
@@ -61,14 +60,14 @@ func (p printer) findings(r *diagnose.Report, options Options) {
 			p.group(group, several, options.All)
 		}
 	}
-	p.fold(minor)
+	if len(minor) > 0 {
+		p.paragraph(plain, "", Fold(minor)+". 'rdmatrace report --all' tells of them.")
+		p.blank()
+	}
 }
 
-// fold sums groups up in one sentence, by cause.
-func (p printer) fold(groups []*diagnose.Group) {
-	if len(groups) == 0 {
-		return
-	}
+// Fold sums minor groups up by cause. It reads like "Also 5 minor stalls, 61.0 ms in all: 3 scheduler, 2 slow-verb".
+func Fold(groups []*diagnose.Group) string {
 	var causes []rules.Cause
 	counts := map[rules.Cause]int{}
 	var stalls int
@@ -88,8 +87,7 @@ func (p printer) fold(groups []*diagnose.Group) {
 	if total > 0 {
 		what += ", " + units.Duration(total) + " in all"
 	}
-	p.paragraph(plain, "", fmt.Sprintf("Also %s: %s. 'rdmatrace report --all' tells of them.", what, strings.Join(parts, ", ")))
-	p.blank()
+	return fmt.Sprintf("Also %s: %s", what, strings.Join(parts, ", "))
 }
 
 func (p printer) group(g *diagnose.Group, several, all bool) {
@@ -175,14 +173,16 @@ func (p printer) stack(frames []event.Frame) {
 	}
 }
 
-// otherFailures lists the rest of a group, since failures with one cause may still differ in every detail.
 func (p printer) otherFailures(g *diagnose.Group) {
-	others := slices.DeleteFunc(slices.Clone(g.Findings), func(f *diagnose.Finding) bool { return f == g.Longest })
-	for _, f := range others[:min(len(others), mostFailures)] {
-		p.paragraph(plain, fmt.Sprintf("  Finding %d: ", f.ID), f.Summary)
+	others, more := g.Variants(mostFailures)
+	for _, f := range others {
+		lead := fmt.Sprintf("  Finding %d: ", f.ID)
+		if p.paragraph(plain, lead, f.Summary); f.Fix != "" {
+			p.paragraph(bold, fmt.Sprintf("%*s", len(lead), "Fix: "), f.Fix)
+		}
 	}
-	if len(others) > mostFailures {
-		p.line(plain, "  And %d more: --json lists them all.", len(others)-mostFailures)
+	if more > 0 {
+		p.line(plain, "  And %d more: --json lists them all.", more)
 	}
 	if len(others) > 0 {
 		p.blank()
@@ -195,7 +195,11 @@ func (p printer) ranking(title string, ranks []diagnose.Rank) {
 	}
 	p.line(bold, "%s", title)
 	for _, rank := range ranks[:min(len(ranks), mostRanks)] {
-		p.line(plain, "  %10s  %-12s %s", units.Duration(rank.Total), units.Count(rank.Stalls, "stall"), rank.Name)
+		name := rank.Name
+		if rank.Consequent > 0 {
+			name += fmt.Sprintf(" (%s of it in consequences)", units.Duration(rank.Consequent))
+		}
+		p.line(plain, "  %10s  %-12s %s", units.Duration(rank.Total), units.Count(rank.Stalls, "stall"), name)
 	}
 	p.blank()
 }
@@ -219,7 +223,7 @@ func (p printer) coverage(r *diagnose.Report, several bool) {
 		if i >= mostHosts && c.Host.Complete && c.Host.LostEvents == 0 {
 			continue
 		}
-		title := "Coverage on " + c.Host.Name
+		title := "Coverage on " + c.Name()
 		if several && c.Host.Clock.Error > 0 {
 			title += fmt.Sprintf(" (its clock is aligned to within %s)", units.Duration(c.Host.Clock.Error))
 		}

@@ -45,7 +45,7 @@ func TestAReportTellsTheStoryInOrder(t *testing.T) {
 		"1 stall, 656.0 ms of a 756.0 ms run: receiver not ready (confirmed)", "had no receive posted",
 		"+0.000 ms host1 client waits in ibv_get_cq_event", "+0.100 ms host1 rxe0 QP 17 gets an RNR NAK: wait 655.36 ms", "returns",
 		"Ruled out:", "Stack: await_reply (client.c:88) 0x1000 (libc.so.6)", "Fix: Post the receive",
-		"waiting on the findings above", "Stall time caused, by host 1.31 s 2 stalls host2", "wakeup-to-run", "Coverage on host2 (its clock",
+		"waiting on the findings above", "Stall time caused, by host 1.31 s 2 stalls host2 (654.0 ms of it in consequences)", "wakeup-to-run", "Coverage on host2 (its clock",
 	} {
 		var found bool
 		if _, rest, found = strings.Cut(rest, part); !found {
@@ -55,6 +55,25 @@ func TestAReportTellsTheStoryInOrder(t *testing.T) {
 	for line := range strings.Lines(out) {
 		if utf8.RuneCountInString(line) > width+1 {
 			t.Errorf("too wide: %s", line)
+		}
+	}
+}
+
+func TestFailuresOfOneCauseKeepTheirOwnFixesAndResends(t *testing.T) {
+	job, err := merge.Load([]string{"../../analyse/diagnose/testdata/corpus/connectx-failures.rdt"}, model.Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	var out strings.Builder
+	if err := Write(&out, diagnose.Diagnose(job), Options{}); err != nil {
+		t.Fatal(err)
+	}
+	words := strings.Join(strings.Fields(out.String()), " ")
+	for _, once := range []string{
+		"local_ack_timeout_err rises by 2 more, over", "Fix: Find why the peer went away", "Fix: Send only once the peer", "Fix: Give each end's sq_psn",
+	} {
+		if strings.Count(words, once) != 1 {
+			t.Errorf("%q is not there once:\n%s", once, &out)
 		}
 	}
 }
