@@ -10,7 +10,7 @@ import (
 // cpu-ms is the CPU time of the tab's process, which a busy machine changes less.
 func BenchmarkPage(b *testing.B) {
 	const events = 10_000_000
-	browser := newBrowser(b)
+	browser := newChromium(b)
 	for _, job := range []struct{ pairs, stalls int }{{1, 35}, {1, 5000}, {64, 35}} {
 		b.Run(fmt.Sprintf("hosts=%d/stalls=%d", 2*job.pairs, job.stalls), func(b *testing.B) {
 			const eventsInRound = 7
@@ -24,9 +24,9 @@ func BenchmarkPage(b *testing.B) {
 				b.Errorf("the page has %d bytes", len(page))
 			}
 			b.ReportMetric(float64(len(page))/1e6, "MB")
-			small := browser.open(b, pageOf(b, pingPongs(b, 1, 500, 50)))
-			large := browser.open(b, page)
-			b.ReportMetric(large.processorTime(), "cpu-ms")
+			small := open(b, browser, pageOf(b, pingPongs(b, 1, 500, 50)))
+			large := open(b, browser, page)
+			b.ReportMetric(large.remote.(*chromiumTab).processorTime(), "cpu-ms")
 			b.ReportMetric(large.opened, "open-ms")
 			b.ReportMetric(large.opened/small.opened, "x-small")
 		})
@@ -34,15 +34,15 @@ func BenchmarkPage(b *testing.B) {
 }
 
 // processorTime is in milliseconds, for all threads of the tab's process.
-func (p *tab) processorTime() float64 {
+func (p *chromiumTab) processorTime() float64 {
 	var report struct {
 		Metrics []struct {
 			Name  string
 			Value float64
 		}
 	}
-	p.call("Performance.enable", nil, nil)
-	p.call("Performance.getMetrics", nil, &report)
+	p.call("Performance.enable", params{}, nil)
+	p.call("Performance.getMetrics", params{}, &report)
 	for _, metric := range report.Metrics {
 		if metric.Name == "ProcessTime" {
 			return 1000 * metric.Value

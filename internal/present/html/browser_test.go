@@ -1,10 +1,10 @@
 package html
 
 import (
-	"bufio"
-	"encoding/base64"
+	"bytes"
 	"encoding/json"
 	"fmt"
+	"math"
 	"net/url"
 	"os"
 	"os/exec"
@@ -14,177 +14,147 @@ import (
 	"time"
 )
 
-// browser drives a headless Chromium through its DevTools pipe, so that it needs no socket.
-type browser struct {
-	commands *os.File
-	replies  *os.File
-	reader   *bufio.Reader
-	lastID   int
-	// loaded holds the navigations that have ended.
-	loaded map[string]bool
-	// problems are the errors, refusals and requests since the page was opened.
-	problems []string
+// A browser is headless, and reaches nothing but local files.
+type browser interface {
+	// newTab gives a tab that closes when the test ends.
+	newTab(testing.TB) remote
 }
 
-// tab is a page in the browser, used by one test.
-type tab struct {
-	*browser
-	t       testing.TB
-	session string
-	// opened is how long the page took to load and to be drawn, in milliseconds.
-	opened float64
+// A remote is what the browsers do in their own ways. Its input is real, and not made up by a script.
+type remote interface {
+	// navigate loads a document anew, and returns once it has loaded.
+	navigate(address string)
+	// evaluate gives an expression's value as JSON, awaited if it is a promise.
+	evaluate(expression string) []byte
+	resize(width, height, scale int)
+	move(to spot)
+	stroke(from, to spot, held modifier)
+	doubleClick(at spot)
+	wheel(at spot, pixels int, held modifier)
+	// spread puts one finger down, and moves a second from one distance on its right to another.
+	spread(at spot, from, to float64)
+	key(name string, held modifier)
+	screenshot(area) []byte
+	print() []byte
+	// problems are the page's errors, refusals and requests.
+	problems() []string
 }
 
-type params map[string]any
+type (
+	// spot is a place in the window, and area a part of the document.
+	spot struct{ X, Y float64 }
+	area struct{ X, Y, Width, Height float64 }
+	// modifier has the values of Chromium's protocol.
+	modifier int
+	params   map[string]any
+)
+
+const (
+	ctrl  modifier = 2
+	shift modifier = 8
+)
 
 // patience only ends a hang.
 const patience = 3 * time.Minute
 
-func newBrowser(t testing.TB) *browser {
+// newProfile is not a t.TempDir: a browser's helpers may still write there as it exits, which that takes for a failure.
+func newProfile(t testing.TB) string {
 	t.Helper()
-	theirCommands, commands, err := os.Pipe()
+	profile, err := os.MkdirTemp("", "rdmatrace-browser-")
 	check(t, err)
-	replies, theirReplies, err := os.Pipe()
-	check(t, err)
-	// Chromium's helpers may still write there as it exits, which t.TempDir would take for a failure.
-	profile, err := os.MkdirTemp("", "rdmatrace-chromium-")
-	check(t, err)
-	// Its sandbox refuses root, and containers.
-	cmd := exec.Command("chromium", "--headless", "--no-sandbox", "--disable-gpu", "--disable-dev-shm-usage", "--remote-debugging-pipe",
-		"--user-data-dir="+profile, "--no-first-run", "--disable-background-networking", "--disable-component-update",
-		"--disable-extensions", "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND", "--hide-scrollbars", "about:blank")
-	cmd.ExtraFiles = []*os.File{theirCommands, theirReplies}
+	t.Cleanup(func() { os.RemoveAll(profile) })
+	return profile
+}
+
+// launch starts a browser. When the test ends it calls quit, and kills a browser that does not.
+func launch(t testing.TB, cmd *exec.Cmd, quit func()) {
+	t.Helper()
 	if err := cmd.Start(); err != nil {
-		t.Fatalf("%v; 'scripts/deps test' installs Chromium", err)
+		t.Fatalf("%v; 'scripts/deps test' installs it", err)
 	}
-	theirCommands.Close()
-	theirReplies.Close()
 	t.Cleanup(func() {
-		// It exits when its pipe closes.
-		commands.Close()
-		replies.Close()
+		quit()
 		timer := time.AfterFunc(10*time.Second, func() { _ = cmd.Process.Kill() })
 		_ = cmd.Wait()
 		timer.Stop()
-		os.RemoveAll(profile)
 	})
-	return &browser{commands: commands, replies: replies, reader: bufio.NewReader(replies), loaded: map[string]bool{}}
+}
+
+// isFetch reports whether a request is for anything but the page. Its icon is a data: address, as is the font of Firefox's own bullets.
+func isFetch(address string) bool {
+	address, _, _ = strings.Cut(address, "#")
+	return !strings.HasSuffix(address, "/report.html") && !strings.HasPrefix(address, "data:") && address != "about:blank"
+}
+
+// tab is a page in a browser, used by one test.
+type tab struct {
+	remote
+	t       testing.TB
+	address string
+	// opened is how long the page took to load and to be drawn, in milliseconds.
+	opened float64
 }
 
 // open shows a page from file://, and waits until it is drawn. Any problem of the page's fails the test.
-func (b *browser) open(t testing.TB, page []byte) *tab {
+func open(t testing.TB, b browser, page []byte) *tab {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "report.html")
 	check(t, os.WriteFile(path, page, 0o600))
-	var ids struct{ TargetID, SessionID string }
-	p := &tab{browser: b, t: t}
-	p.call("Target.createTarget", params{"url": "about:blank"}, &ids)
-	p.call("Target.attachToTarget", params{"targetId": ids.TargetID, "flatten": true}, &ids)
-	p.session, b.problems = ids.SessionID, nil
+	p := &tab{remote: b.newTab(t), t: t, address: (&url.URL{Scheme: "file", Path: path}).String()}
 	t.Cleanup(func() {
 		p.settle()
-		for _, problem := range b.problems {
+		for _, problem := range p.problems() {
 			t.Errorf("the browser saw %.1000s", problem)
 		}
-		p.session = ""
-		p.call("Target.closeTarget", params{"targetId": ids.TargetID}, nil)
 	})
-	for _, domain := range []string{"Page", "Runtime", "Log", "Network"} {
-		p.call(domain+".enable", nil, nil)
-	}
-	p.call("Emulation.setDeviceMetricsOverride", params{"width": 1360, "height": 1400, "deviceScaleFactor": 1, "mobile": false}, nil)
-	p.call("Page.setLifecycleEventsEnabled", params{"enabled": true}, nil)
-	var navigation struct{ LoaderID, ErrorText string }
-	p.call("Page.navigate", params{"url": (&url.URL{Scheme: "file", Path: path}).String()}, &navigation)
-	if navigation.ErrorText != "" {
-		t.Fatal(navigation.ErrorText)
-	}
-	for !b.loaded[navigation.LoaderID] {
-		p.receive()
-	}
-	eval[any](p, "started")
-	p.settle()
+	p.resize(1360, 900, 1)
+	p.load("")
 	p.opened = eval[float64](p, "performance.now()")
 	return p
 }
 
-type reply struct {
-	ID                    int
-	Method                string
-	Params, Result, Error json.RawMessage
+// load opens the page anew, as one who was sent a link would.
+func (p *tab) load(hash string) {
+	p.t.Helper()
+	if p.opened > 0 {
+		// An address that differs only in its hash would not be loaded.
+		p.navigate("about:blank")
+	}
+	p.navigate(p.address + hash)
+	eval[any](p, "started")
+	p.settle()
 }
 
-func (p *tab) send(method string, arguments params) {
+// follow changes the hash of the page that is open.
+func (p *tab) follow(hash string) {
 	p.t.Helper()
-	p.lastID++
-	command := params{"id": p.lastID, "method": method, "params": arguments}
-	if arguments == nil {
-		delete(command, "params")
-	}
-	if p.session != "" {
-		command["sessionId"] = p.session
-	}
-	encoded, err := json.Marshal(command)
-	check(p.t, err)
-	_, err = p.commands.Write(append(encoded, 0))
-	check(p.t, err)
+	eval[any](p, fmt.Sprintf("new Promise(done => { addEventListener('hashchange', () => done()); location.hash = %q; })", hash))
+	p.settle()
 }
 
-func (p *tab) receive() (r reply) {
+// eval gives the value of an expression in the page's scope.
+func eval[T any](p *tab, expression string) (value T) {
 	p.t.Helper()
-	check(p.t, p.replies.SetReadDeadline(time.Now().Add(patience)))
-	encoded, err := p.reader.ReadBytes(0)
-	check(p.t, err)
-	check(p.t, json.Unmarshal(encoded[:len(encoded)-1], &r))
-	var about struct {
-		Request        struct{ URL string }
-		Entry          struct{ Level string }
-		Name, LoaderID string
+	if encoded := p.evaluate(expression); len(encoded) > 0 {
+		check(p.t, json.Unmarshal(encoded, &value))
 	}
-	_ = json.Unmarshal(r.Params, &about)
-	if r.Method == "Page.lifecycleEvent" && about.Name == "load" {
-		p.loaded[about.LoaderID] = true
-	}
-	fetched := r.Method == "Network.requestWillBeSent" && !strings.HasSuffix(about.Request.URL, "/report.html") && about.Request.URL != "data:,"
-	if fetched || about.Entry.Level == "error" || r.Method == "Runtime.exceptionThrown" || r.Method == "Page.javascriptDialogOpening" {
-		p.problems = append(p.problems, r.Method+": "+string(r.Params))
-	}
-	return r
-}
-
-func (p *tab) call(method string, arguments params, result any) {
-	p.t.Helper()
-	p.send(method, arguments)
-	r := p.receive()
-	for r.ID != p.lastID {
-		r = p.receive()
-	}
-	if r.Error != nil {
-		p.t.Fatalf("%s: %s", method, r.Error)
-	}
-	if result != nil {
-		check(p.t, json.Unmarshal(r.Result, result))
-	}
-}
-
-// eval gives the value of an expression in the page's scope, awaited if it is a promise.
-func eval[T any](p *tab, expression string) T {
-	p.t.Helper()
-	var outcome struct {
-		Result           struct{ Value T }
-		ExceptionDetails json.RawMessage
-	}
-	p.call("Runtime.evaluate", params{"expression": expression, "awaitPromise": true, "returnByValue": true}, &outcome)
-	if outcome.ExceptionDetails != nil {
-		p.t.Fatalf("%s: %.1000s", expression, outcome.ExceptionDetails)
-	}
-	return outcome.Result.Value
+	return value
 }
 
 // settle waits until what was asked for has been drawn.
 func (p *tab) settle() {
 	p.t.Helper()
-	eval[any](p, "new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
+	eval[any](p, "new Promise(done => requestAnimationFrame(() => requestAnimationFrame(() => done())))")
+}
+
+// await waits until an expression is true.
+func (p *tab) await(expression string) {
+	p.t.Helper()
+	for deadline := time.Now().Add(patience); !eval[bool](p, "Boolean("+expression+")"); p.settle() {
+		if time.Now().After(deadline) {
+			p.t.Fatalf("this never came true: %s", expression)
+		}
+	}
 }
 
 // want checks that an expression is true.
@@ -206,43 +176,38 @@ func (p *tab) wantText(selector string, parts ...string) {
 	}
 }
 
-// spot is a place in the window.
-type spot struct{ X, Y float64 }
-
-// The modifiers of input events.
-const (
-	ctrl  = 2
-	shift = 8
-)
-
-func (p *tab) mouse(action string, at spot, more params) {
+// wantInView checks that each element lies wholly in the window, below the header.
+func (p *tab) wantInView(selectors ...string) {
 	p.t.Helper()
-	event := params{"type": action, "x": at.X, "y": at.Y}
-	for key, value := range more {
-		event[key] = value
+	for _, selector := range selectors {
+		p.want(fmt.Sprintf(`(r => r.height > 0 && r.top >= document.querySelector('header').getBoundingClientRect().bottom && r.bottom <= innerHeight)`+
+			`(document.querySelector(%q).getBoundingClientRect())`, selector))
 	}
-	p.call("Input.dispatchMouseEvent", event, nil)
+}
+
+func (s spot) rounded() spot { return spot{math.Round(s.X), math.Round(s.Y)} }
+
+func (p *tab) hover(at spot) {
+	p.t.Helper()
+	p.move(at.rounded())
 	p.settle()
 }
 
-func (p *tab) hover(at spot) { p.mouse("mouseMoved", at, nil) }
-
-func (p *tab) drag(from, to spot, modifiers int) {
+func (p *tab) drag(from, to spot, held modifier) {
 	p.t.Helper()
-	held := params{"button": "left", "buttons": 1, "clickCount": 1, "modifiers": modifiers}
 	p.hover(from)
-	p.mouse("mousePressed", from, held)
-	if to != from {
-		p.mouse("mouseMoved", to, held)
-	}
-	held["buttons"] = 0
-	p.mouse("mouseReleased", to, held)
+	p.stroke(from.rounded(), to.rounded(), held)
+	p.settle()
 }
 
-// middleOf scrolls an element into view, and finds it.
+// middleOf scrolls an element into view, and finds it. Firefox may undo a scroll that follows another, so it asks until that holds.
 func (p *tab) middleOf(selector string) spot {
 	p.t.Helper()
-	eval[any](p, fmt.Sprintf("document.querySelector(%q).scrollIntoView({block: 'center'})", selector))
+	p.await(fmt.Sprintf(`(e => {
+		const before = e.getBoundingClientRect().y;
+		e.scrollIntoView({block: 'center'});
+		return Math.abs(e.getBoundingClientRect().y - before) < 2;
+	})(document.querySelector(%q))`, selector))
 	p.settle()
 	return eval[spot](p, fmt.Sprintf("(r => ({x: r.x + r.width / 2, y: r.y + r.height / 2}))(document.querySelector(%q).getBoundingClientRect())", selector))
 }
@@ -253,20 +218,28 @@ func (p *tab) click(selector string) {
 	p.drag(at, at, 0)
 }
 
-func (p *tab) press(key string) {
+func (p *tab) press(keys ...string) {
 	p.t.Helper()
-	p.call("Input.dispatchKeyEvent", params{"type": "keyDown", "key": key}, nil)
+	for _, key := range keys {
+		p.pressWith(0, key)
+	}
+}
+
+func (p *tab) pressWith(held modifier, key string) {
+	p.t.Helper()
+	p.key(key, held)
 	p.settle()
 }
 
-// fetch gives the file that a command such as Page.printToPDF makes.
-func (p *tab) fetch(method string, arguments params) []byte {
+// onPaper prints the page, and gives the strings that an expression made as it was laid out for paper.
+func (p *tab) onPaper(expression string) []string {
 	p.t.Helper()
-	var file struct{ Data string }
-	p.call(method, arguments, &file)
-	content, err := base64.StdEncoding.DecodeString(file.Data)
-	check(p.t, err)
-	return content
+	eval[any](p, "addEventListener('beforeprint', () => { window.paper = "+expression+"; })")
+	if pdf := p.print(); !bytes.HasPrefix(pdf, []byte("%PDF")) {
+		p.t.Errorf("printing gave %.20q", pdf)
+	}
+	p.await("window.paper && !isPrinting()")
+	return eval[[]string](p, "paper")
 }
 
 func check(t testing.TB, err error) {

@@ -23,6 +23,9 @@ import (
 type data struct {
 	Span     int64     `json:"span"`
 	Machines []machine `json:"machines"`
+	// Recordings has one for each trace, and QPs the attributes of those that findings refer to.
+	Recordings []recording     `json:"recordings"`
+	QPs        []facts.Section `json:"qps"`
 
 	Lanes   []*lane      `json:"lanes"`
 	Labels  []label      `json:"labels"`
@@ -49,8 +52,6 @@ type data struct {
 type machine struct {
 	Name  string `json:"name"`
 	Clock string `json:"clock"`
-	// Facts is nil for the machines past the limit.
-	Facts []facts.Section `json:"facts"`
 }
 
 type listedFinding struct {
@@ -58,14 +59,20 @@ type listedFinding struct {
 	Confidence string `json:"confidence"`
 	Tone       string `json:"tone"`
 	// CausedBy is an id, or 0.
-	CausedBy int    `json:"causedBy"`
-	Machine  int    `json:"machine"`
-	Where    string `json:"where"`
-	Start    int64  `json:"start"`
-	Duration int64  `json:"duration"`
+	CausedBy   int    `json:"causedBy"`
+	Machine    int    `json:"machine"`
+	Where      string `json:"where"`
+	Start      int64  `json:"start"`
+	Duration   int64  `json:"duration"`
+	Recording  int    `json:"recording"`
+	Call       string `json:"call"`
+	Estimated  bool   `json:"estimated"`
+	Unfinished bool   `json:"unfinished"`
+	// QPs are its own and its peer, or else a few of its process's with theirs.
+	QPs []int `json:"qps"`
 	// Lanes are those that have a part in it.
 	Lanes []int `json:"lanes"`
-	// Own is the first lane of its own thread or QP, or -1.
+	// Own is the first lane of its own thread, QP or connection, or -1.
 	Own int `json:"own"`
 	// Seat is nil for a finding that is in no graph.
 	Seat *seat `json:"seat,omitempty"`
@@ -94,15 +101,15 @@ func newData(r *diagnose.Report, most limits) (*data, error) {
 
 	d := &data{Span: max(int64(span.Duration()), 1), Summarised: s.selection.summarised, AllFindings: len(r.Findings), OverTime: s.meter.chart()}
 	d.OmittedTracks, d.Graphs = omittedTracks, graphs
-	machines := d.addMachines(job, findings, most.hosts)
-	d.Lanes = s.lanes.finish(machines, s.names)
+	machines := d.addMachines(job)
+	d.Lanes = s.lanes.finish(machines, s.names, r.Coverage)
 	d.Connections, d.AllConnections = p.connectionRows(job, most.connections)
 	d.Labels, d.Kinds, d.Records = p.labels.values, p.kinds, p.records
 	for _, a := range p.arrows {
 		d.Arrows = append(d.Arrows,
 			[5]int64{int64(a.from.lane.index), a.from.time - span.Start, int64(a.to.lane.index), a.to.time - span.Start, int64(a.style)})
 	}
-	d.addFindings(job, findings, scopes, machines, seats)
+	d.addFindings(r, findings, scopes, machines, seats, most)
 	for _, l := range r.Latency {
 		d.Distributions = append(d.Distributions, newDistribution(l))
 	}
@@ -160,8 +167,8 @@ func (s *survey) paint(job *merge.Job, most limits) *painter {
 	return p
 }
 
-// addMachines numbers the machines by name. Those with the worst findings are the first to get their facts.
-func (d *data) addMachines(job *merge.Job, findings []*diagnose.Finding, most int) map[string]int {
+// addMachines numbers the machines by name.
+func (d *data) addMachines(job *merge.Job) map[string]int {
 	numbers := map[string]int{}
 	for _, host := range job.Hosts {
 		if _, known := numbers[host.Name]; !known {
@@ -169,64 +176,55 @@ func (d *data) addMachines(job *merge.Job, findings []*diagnose.Finding, most in
 			d.Machines = append(d.Machines, machine{Name: clip(host.Name), Clock: describeClock(host.Clock)})
 		}
 	}
-	var wanted []*merge.Host
-	for _, f := range findings {
-		wanted = append(wanted, f.Host, cmp.Or(f.Culprit, f.Host))
-	}
-	for _, host := range append(wanted, job.Hosts...) {
-		if m := &d.Machines[numbers[host.Name]]; m.Facts == nil && most > 0 {
-			m.Facts, most = safeFacts(host), most-1
-		}
-	}
 	return numbers
 }
 
-func safeFacts(host *merge.Host) []facts.Section {
-	const mostSections, mostRows = 200, 1000
-	sections := head(host.Meta.Host.Sections(host.Closing), mostSections)
-	for i, section := range sections {
-		sections[i] = facts.Section{Title: clip(section.Title), Rows: head(section.Rows, mostRows)}
-		for j, row := range sections[i].Rows {
-			sections[i].Rows[j] = facts.Row{Label: clip(row.Label), Value: clip(row.Value)}
-		}
-	}
-	return sections
-}
-
-func (d *data) addFindings(job *merge.Job, findings []*diagnose.Finding, scopes []scope.Set, machines map[string]int, seats map[*diagnose.Finding]seat) {
-	const mostLanes = 200
+func (d *data) addFindings(r *diagnose.Report, findings []*diagnose.Finding, scopes []scope.Set, machines map[string]int, seats map[*diagnose.Finding]seat, most limits) {
 	lanes := map[scope.Object][]int{}
 	for _, l := range d.Lanes {
 		lanes[l.key.Object] = append(lanes[l.key.Object], l.index)
 	}
-	several, origin := job.SeveralMachines(), job.Span().Start
+	involved, qps := d.addQPs(r.Job, findings)
+	recordings := d.addRecordings(r, findings, involved, most)
+	several, origin := r.Job.SeveralMachines(), r.Job.Span().Start
 	for i, f := range findings {
 		listed := listedFinding{
-			story: newStory(f, several), Confidence: string(f.Confidence), Tone: toneOf(f), Machine: machines[f.Host.Name],
-			Where: describePlace(f, several), Start: f.Start - origin, Duration: int64(f.Duration), Lanes: []int{},
+			story: newStory(r.Job, f, several), Confidence: string(f.Confidence), Tone: toneOf(f), Machine: machines[f.Host.Name],
+			Recording: recordings[f.Host], Start: f.Start - origin, Duration: int64(f.Duration), QPs: qps[i],
+			Estimated: f.Estimated, Unfinished: f.Ongoing, Call: clip(f.Call),
 		}
+		listed.Where = describePlace(f, listed.Who, several)
 		if f.CausedBy != nil {
 			listed.CausedBy = f.CausedBy.ID
 		}
 		if at, drawn := seats[f]; drawn {
 			listed.Seat = &at
 		}
-		for object := range scopes[i] {
-			listed.Lanes = append(listed.Lanes, lanes[object]...)
-		}
-		own := lanes[scope.Object{Host: f.Host, Sort: scope.Thread, ID: f.TID}]
-		if f.QP != nil {
-			own = slices.Concat(own, lanes[qpKey(f.Host, f.QP.Device, f.QP.QPN).Object])
-		}
-		if listed.Own = -1; len(own) > 0 {
-			listed.Own = slices.Min(own)
-		}
-		slices.Sort(listed.Lanes)
-		if len(listed.Lanes) > mostLanes {
-			listed.Lanes = slices.Compact(slices.Sorted(slices.Values(slices.Concat(own, listed.Lanes[:mostLanes]))))
-		}
+		listed.Lanes, listed.Own = lanesOfFinding(f, scopes[i], lanes)
 		d.Findings = append(d.Findings, listed)
 	}
+}
+
+// lanesOfFinding gives the lanes that have a part in a finding, and the first of its own, or -1.
+func lanesOfFinding(f *diagnose.Finding, objects scope.Set, lanes map[scope.Object][]int) (all []int, first int) {
+	const mostLanes = 200
+	all = []int{}
+	for object := range objects {
+		all = append(all, lanes[object]...)
+	}
+	own := lanes[scope.Object{Host: f.Host, Sort: scope.Thread, ID: f.TID}]
+	if f.Connection != nil {
+		own = lanes[scope.Object{Host: f.Host, Sort: scope.Connection, ID: f.Connection.Conn}]
+	} else if f.QP != nil {
+		own = slices.Concat(own, lanes[qpKey(f.Host, f.QP.Device, f.QP.QPN).Object])
+	}
+	if slices.Sort(all); len(all) > mostLanes {
+		all = slices.Compact(slices.Sorted(slices.Values(slices.Concat(own, all[:mostLanes]))))
+	}
+	if len(own) == 0 {
+		return all, -1
+	}
+	return all, slices.Min(own)
 }
 
 // encode compresses the data into text that is inert in a page.

@@ -78,6 +78,12 @@ func chooseFindings(r *diagnose.Report, most int) (findings []*diagnose.Finding,
 		}
 		graphs = append(graphs, newGraph(folds))
 	}
+	// The way from a consequence to its root must lead somewhere.
+	for _, f := range ranked {
+		for ; chosen[f] && f.CausedBy != nil && !chosen[f.CausedBy]; f = f.CausedBy {
+			chosen[f.CausedBy] = true
+		}
+	}
 	return slices.DeleteFunc(ranked, func(f *diagnose.Finding) bool { return !chosen[f] }), graphs, seats
 }
 

@@ -115,9 +115,9 @@ func testGraph(p *tab) {
 	p.click(".node.folded")
 	p.wantText(".node[aria-current=true]", "15 ranks", "0-1, 3-15")
 	p.want("view.finding.cause === 'peer-late' && document.activeElement.matches('.folded') && layout.rows.some(row => row.lane?.section === 'rank 0 queues')")
-	p.call("Input.dispatchKeyEvent", params{"type": "keyDown", "key": "Tab", "windowsVirtualKeyCode": 9, "modifiers": shift}, nil)
-	p.call("Input.dispatchKeyEvent", params{"type": "keyDown", "key": "Enter", "windowsVirtualKeyCode": 13, "text": "\r"}, nil)
-	p.wantText("#finding h3", "straggler")
+	p.pressWith(shift, "Tab")
+	p.press("Enter")
+	p.wantText("#finding .name", "straggler")
 
 	// Rank 8 is on the second host, below lanes that fill the box.
 	eval[any](p, "byId('lanes').style.maxHeight = '150px'; chooseFinding(model.findings.find(f => f.where.includes('rank 8,')))")

@@ -25,7 +25,8 @@ var assets embed.FS
 var (
 	scripts = []string{
 		"uplot/uPlot.iife.min.js", "model.js", "format.js", "dom.js", "charts.js", "view.js", "timeline-layout.js",
-		"timeline-draw.js", "timeline-input.js", "latency.js", "distributions.js", "connections.js", "graph.js", "findings.js", "hosts.js", "main.js",
+		"timeline-draw.js", "timeline-input.js", "timeline-cursor.js", "latency.js", "distributions.js", "connections.js", "graph.js",
+		"findings.js", "story.js", "links.js", "hosts.js", "main.js",
 	}
 	styles = []string{"uplot/uPlot.min.css", "page.css"}
 )
@@ -43,10 +44,10 @@ type page struct {
 const largestPage = 9_500_000
 
 // limits bound what the page holds.
-type limits struct{ events, lanes, findings, connections, hosts int }
+type limits struct{ events, lanes, findings, connections, hosts, qps int }
 
 // usualLimits keep a real job's page to a few megabytes.
-var usualLimits = limits{events: 100_000, lanes: 1500, findings: 1000, connections: 300, hosts: 256}
+var usualLimits = limits{events: 100_000, lanes: 1500, findings: 1000, connections: 300, hosts: 256, qps: 4096}
 
 // Write writes the page. It reads the job's traces once more, or again if the page comes out too large.
 func Write(w io.Writer, r *diagnose.Report) error {
@@ -64,7 +65,7 @@ func renderWithin(r *diagnose.Report, size int) ([]byte, error) {
 		if err != nil || len(content) <= size || most.hosts == 1 {
 			return content, err
 		}
-		most = limits{most.events / 4, most.lanes / 4, most.findings / 4, most.connections / 4, most.hosts / 4}
+		most = limits{most.events / 4, most.lanes / 4, most.findings / 4, most.connections / 4, most.hosts / 4, most.qps / 4}
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/rdmatrace/rdmatrace/internal/analyse/diagnose"
 	"github.com/rdmatrace/rdmatrace/internal/analyse/merge"
 	"github.com/rdmatrace/rdmatrace/internal/present/fields"
 	"github.com/rdmatrace/rdmatrace/internal/present/scope"
@@ -203,7 +204,11 @@ func keyByFields(host *merge.Host, kind *fields.Kind, e *trace.Event) laneKey {
 }
 
 // finish orders the lanes, names them and numbers them. names holds those of threads and connections.
-func (s *laneSet) finish(machines map[string]int, names map[scope.Object]string) []*lane {
+func (s *laneSet) finish(machines map[string]int, names map[scope.Object]string, coverage []diagnose.Coverage) []*lane {
+	traces := map[*merge.Host]string{}
+	for _, c := range coverage {
+		traces[c.Host] = c.Trace
+	}
 	// A thread's activity and calls go next to its waits.
 	rank := func(l *lane) role { return max(l.key.role, activity) }
 	slices.SortStableFunc(s.all, func(a, b *lane) int {
@@ -213,10 +218,18 @@ func (s *laneSet) finish(machines map[string]int, names map[scope.Object]string)
 	for i, l := range s.all {
 		l.index, l.Machine, l.Section = i, machines[l.key.Host.Name], cmp.Or(l.Section, roles[l.key.role].section)
 		l.Name = clip(l.key.title(names[l.key.Object]))
+		if trace := traces[l.key.Host]; trace != "" && l.key.inEveryTrace() {
+			l.Name = trace + ": " + l.Name
+		}
 		// A mark that lies inside another is drawn after it.
 		slices.SortStableFunc(l.Marks, func(a, b [4]int64) int { return cmp.Or(cmp.Compare(a[0], b[0]), cmp.Compare(b[1], a[1])) })
 	}
 	return s.all
+}
+
+// inEveryTrace reports whether another trace of the same machine may have a lane with the same title.
+func (k laneKey) inEveryTrace() bool {
+	return k.Sort == 0 || k.Sort == scope.Device || k.role == delivery || k.role == interrupt
 }
 
 func (k laneKey) title(name string) string {

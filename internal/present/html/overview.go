@@ -1,7 +1,6 @@
 package html
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -16,7 +15,7 @@ import (
 
 // What is shown of long lists.
 const (
-	mostGroups    = 3
+	mostVariants  = 8
 	mostRanks     = 10
 	mostSteps     = 40
 	mostFrames    = 16
@@ -25,13 +24,16 @@ const (
 	mostOpenHosts = 4
 )
 
+const wallTime = "2006-01-02 15:04:05 UTC"
+
 // overview is the part of the page that needs no script.
 type overview struct {
 	Verdict, Tone, Recorded, Version string
 	// Main is the first group, or nil.
 	Main *group
-	// Others follow it, and Lesser are folded away behind those.
-	Others, Lesser []*group
+	// Others follow it, and Minor are folded away under one headline, as in the text report.
+	Others, Minor []*group
+	MinorHeadline string
 	// StallsOnly is true if a recorder left routine events out.
 	StallsOnly bool
 	Warnings   []string
@@ -44,33 +46,15 @@ type overview struct {
 
 type group struct {
 	Headline, Tone string
-	Count          int
 	Longest        story
+	// Variants are the findings that Longest cannot stand for, and More counts those left out.
+	Variants []variant
+	More     int
 }
 
-// story is a finding in words. The scripts are given these too.
-type story struct {
-	ID          int         `json:"id"`
-	Cause       string      `json:"cause"`
-	Length      string      `json:"length"`
-	Summary     string      `json:"summary"`
-	Evidence    []string    `json:"evidence"`
-	RuledOut    string      `json:"ruledOut"`
-	NotExcluded string      `json:"notExcluded"`
-	Advice      string      `json:"advice"`
-	Steps       []storyLine `json:"steps"`
-	ClockNote   string      `json:"clockNote"`
-	Stack       []string    `json:"stack"`
-}
-
-type storyLine struct {
-	// At is from the start of the finding, and Time the same in words.
-	At    int64  `json:"at"`
-	Time  string `json:"time"`
-	Actor string `json:"actor"`
-	Text  string `json:"text"`
-	// Gap is the pause before this step, if that took most of the finding.
-	Gap string `json:"gap,omitempty"`
+type variant struct {
+	ID           int
+	Summary, Fix string
 }
 
 type ranking struct {
@@ -87,26 +71,34 @@ type latencyRow struct {
 }
 
 type coverage struct {
-	Name, Clock  string
-	Seen, Unseen []string
-	Flawed, Open bool
+	Name, About, Clock string
+	Seen, Unseen       []string
+	Flawed, Open       bool
 }
 
 func newOverview(r *diagnose.Report, mostHosts int) overview {
 	o := overview{
-		Verdict: r.Verdict, Tone: "quiet", Recorded: describeJob(r.Job), Version: r.Job.Hosts[0].Meta.Version,
+		Verdict: r.Verdict, Tone: "quiet", Recorded: describeJob(r), Version: r.Job.Hosts[0].Meta.Version,
 		Warnings: firstSentences(r.Job.Warnings),
 	}
 	several := r.Job.SeveralMachines()
-	for _, g := range r.Groups {
-		o.Others = append(o.Others, &group{g.Headline, toneOf(g.Longest), len(g.Findings), newStory(g.Longest, several)})
+	var minor []*diagnose.Group
+	for i, g := range r.Groups {
+		shown := &group{Headline: g.Headline, Tone: toneOf(g.Longest), Longest: newStory(r.Job, g.Longest, several)}
+		variants, more := g.Variants(mostVariants)
+		for _, v := range variants {
+			shown.Variants = append(shown.Variants, variant{v.ID, clip(v.Summary), clip(v.Fix)})
+		}
+		switch shown.More = more; {
+		case i == 0:
+			o.Main, o.Tone = shown, shown.Tone
+		case g.Minor:
+			o.Minor, minor = append(o.Minor, shown), append(minor, g)
+		default:
+			o.Others = append(o.Others, shown)
+		}
 	}
-	if len(o.Others) > 0 {
-		o.Main, o.Others, o.Tone = o.Others[0], o.Others[1:], o.Others[0].Tone
-	}
-	if len(o.Others) > mostGroups+1 {
-		o.Others, o.Lesser = o.Others[:mostGroups], o.Others[mostGroups:]
-	}
+	o.MinorHeadline = text.Fold(minor)
 	if several {
 		o.addRanking("By host", r.HostRanking)
 	}
@@ -120,7 +112,7 @@ func newOverview(r *diagnose.Report, mostHosts int) overview {
 	for _, c := range r.Coverage {
 		o.StallsOnly = o.StallsOnly || c.Host.KeptStallsOnly()
 		o.Coverage = append(o.Coverage, coverage{
-			Name: c.Host.Name, Clock: describeClock(c.Host.Clock), Seen: firstSentences(c.Seen), Unseen: firstSentences(c.Unseen),
+			Name: c.Name(), About: describeTrace(r.Job, c.Host), Clock: describeClock(c.Host.Clock), Seen: firstSentences(c.Seen), Unseen: firstSentences(c.Unseen),
 			Flawed: !c.Host.Complete || c.Host.LostEvents > 0, Open: len(r.Coverage) <= mostOpenHosts,
 		})
 	}
@@ -174,7 +166,8 @@ func toneOf(f *diagnose.Finding) string {
 	return "fault"
 }
 
-func describeJob(job *merge.Job) string {
+func describeJob(r *diagnose.Report) string {
+	job := r.Job
 	var events int64
 	for _, host := range job.Hosts {
 		events += host.Events
@@ -183,27 +176,7 @@ func describeJob(job *merge.Job) string {
 	if len(job.Hosts) > 1 {
 		where = units.Count(len(job.Hosts), "trace")
 	}
-	span := job.Span()
-	return strings.Join([]string{where, job.WallTime(span.Start).Format("2006-01-02 15:04:05 UTC"),
-		units.Duration(span.Duration()), units.Count(events, "event")}, " · ")
-}
-
-// describePlace reads like "node7 client 412 in ibv_get_cq_event".
-func describePlace(f *diagnose.Finding, several bool) string {
-	place := fmt.Sprintf("%s %d", cmp.Or(f.Comm, "thread"), f.TID)
-	if f.TID == 0 {
-		place = ""
-	}
-	if f.Rank != nil {
-		place = strings.TrimSuffix(fmt.Sprintf("rank %d, %s", *f.Rank, place), ", ")
-	}
-	if several || place == "" {
-		place = strings.TrimSpace(f.Host.Name + " " + place)
-	}
-	if f.Call != "" {
-		place += " in " + f.Call
-	}
-	return clip(place)
+	return strings.Join([]string{where, job.WallTime(job.Span().Start).Format(wallTime), r.Length(), units.Count(events, "event")}, " · ")
 }
 
 func describeClock(clock merge.Clock) string {
@@ -214,51 +187,4 @@ func describeClock(clock merge.Clock) string {
 		return "clock aligned to within " + units.Duration(clock.Error)
 	}
 	return ""
-}
-
-func newStory(f *diagnose.Finding, several bool) story {
-	s := story{
-		ID: f.ID, Cause: string(f.Cause), Length: units.Duration(f.Duration), Summary: clip(f.Summary),
-		Evidence: firstSentences(f.Evidence), Advice: clip(f.Advice), Steps: []storyLine{}, Stack: []string{},
-		RuledOut: clip(strings.Join(f.RuledOut, "; ")), NotExcluded: clip(strings.Join(f.NotExcluded, "; ")),
-	}
-	if f.Estimated {
-		s.Length = "about " + s.Length
-	}
-	if f.Ongoing {
-		s.Length += " " + f.Unfinished()
-	}
-	s.addSteps(f, several)
-	for _, frame := range head(f.Stack, mostFrames) {
-		s.Stack = append(s.Stack, clip(frame.String()))
-	}
-	return s
-}
-
-func (s *story) addSteps(f *diagnose.Finding, several bool) {
-	var clockError time.Duration
-	steps := head(f.Story, mostSteps)
-	var busyUntil int64
-	for i, from := range steps {
-		to := storyLine{At: from.Time - f.Start, Time: fmt.Sprintf("%+.3f ms", float64(from.Time-f.Start)/1e6), Actor: clip(from.Actor), Text: clip(from.Text)}
-		if several {
-			to.Actor = clip(from.Host.Name) + " " + to.Actor
-		}
-		if pause := time.Duration(from.Time - busyUntil); i > 0 && pause > max(f.Duration/4, time.Millisecond) {
-			to.Gap = units.Duration(pause)
-		}
-		if i == 0 || from.Until > busyUntil {
-			busyUntil = from.Until
-		}
-		for _, earlier := range steps[:i] {
-			clockError = max(clockError, merge.ErrorBetween(from.Host, earlier.Host))
-		}
-		s.Steps = append(s.Steps, to)
-	}
-	if more := len(f.Story) - len(steps); more > 0 {
-		s.Steps = append(s.Steps, storyLine{At: int64(f.Duration), Text: "and " + units.Count(more, "later step")})
-	}
-	if clockError > 0 {
-		s.ClockNote = fmt.Sprintf("Steps on different hosts less than %s apart may have come in either order.", units.Duration(clockError))
-	}
 }

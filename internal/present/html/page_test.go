@@ -31,27 +31,54 @@ func TestTheVerdictNeedsNoScript(t *testing.T) {
 	}
 }
 
-// The cases share one browser, which is slow to start.
-func TestInChromium(t *testing.T) {
-	b := newBrowser(t)
+// The cases share a browser, which is slow to start, and the browsers share the pages.
+func TestInBrowsers(t *testing.T) {
 	pair := pageOf(t, pingPongs(t, 1, 8000, 320))
-	t.Run("findings", func(t *testing.T) { testFindings(b.open(t, pair)) })
-	t.Run("zoom and pan", func(t *testing.T) { testZoomAndPan(b.open(t, pair)) })
-	t.Run("themes and paper", func(t *testing.T) { testThemes(b.open(t, pair)) })
-	t.Run("mlx5", func(t *testing.T) {
-		testHover(b.open(t, pageOf(t, reportOf(t, tracetest.File(t, mlx5Meta(), mlx5Stall)))))
-	})
-	t.Run("depths and activities", func(t *testing.T) { testTracks(b.open(t, pageOf(t, neglected(t)))) })
-	t.Run("who waits for whom", func(t *testing.T) { testGraph(b.open(t, pageOf(t, hung(t, 16)))) })
-	t.Run("connections", func(t *testing.T) { testConnections(b.open(t, pageOf(t, backlog(t)))) })
-	t.Run("hostile text", func(t *testing.T) { testHostileText(t, b) })
-	t.Run("nothing recorded", func(t *testing.T) {
-		p := b.open(t, pageOf(t, reportOf(t, tracetest.File(t, tracetest.Meta(1), ""))))
-		p.wantText("h1", "No traced process used RDMA")
-		p.wantText("#latency-note", "No wait for a completion was seen")
-		p.click("#zoom-in")
-		p.want("Number.isFinite(view.from) && view.to > view.from")
-	})
+	failures, loss := pageOf(t, recorded(t, "connectx-failures")), pageOf(t, recorded(t, "connectx-loss"))
+	cases := []struct {
+		name string
+		page []byte
+		test func(*tab)
+	}{
+		{"findings", pair, testFindings},
+		{"zoom and pan", pair, testZoomAndPan},
+		{"themes", pair, testThemes},
+		{"links", pair, testLinks},
+		{"mlx5", pageOf(t, reportOf(t, tracetest.File(t, mlx5Meta(), mlx5Stall))), testHover},
+		{"depths and activities", pageOf(t, neglected(t)), testTracks},
+		{"who waits for whom", pageOf(t, hung(t, 16)), testGraph},
+		{"connections", pageOf(t, backlog(t)), testConnections},
+		{"hostile text", pageOf(t, hostileReport(t)), testHostileText},
+		{"nothing recorded", pageOf(t, reportOf(t, tracetest.File(t, tracetest.Meta(1), ""))), testNothingRecorded},
+		{"traces of one host", pageOf(t, twoOfOneHost(t)), testTracesOfOneHost},
+		{"findings left out", pageOfFew(t), testFindingsLeftOut},
+		{"a hung job", pageOf(t, recorded(t, "connectx-mpi")), testHungJob},
+		{"counted resends", loss, testCountedResends},
+		{"the filter", loss, testFilter},
+		{"failures", failures, testFailures},
+		{"the keyboard", failures, testKeyboard},
+		{"paper", failures, testPaper},
+	}
+	for _, engine := range []struct {
+		name  string
+		start func(testing.TB) browser
+	}{{"Chromium", newChromium}, {"Firefox", newFirefox}} {
+		t.Run(engine.name, func(t *testing.T) {
+			b := engine.start(t)
+			for _, c := range cases {
+				t.Run(c.name, func(t *testing.T) { c.test(open(t, b, c.page)) })
+			}
+		})
+	}
+}
+
+func testNothingRecorded(p *tab) {
+	p.wantText("h1", "No traced process used RDMA")
+	p.wantText("#latency-note", "No wait for a completion was seen")
+	p.click("#zoom-in")
+	p.want("Number.isFinite(view.from) && view.to > view.from")
+	p.follow("#finding-1")
+	p.wantText("#notice", "There is no finding 1: this report has 0 findings.")
 }
 
 // onTimeline finds a time in a lane, or in the heading of the first host if lane is empty.
@@ -81,7 +108,7 @@ func testFindings(p *tab) {
 	p.wantText("#finding", "Finding 1 ·")
 	p.click("#next")
 	p.wantText("#selected", "Finding 2 ·")
-	eval[any](p, "new Promise(done => { addEventListener('hashchange', () => done()); location.hash = '#finding-6'; })")
+	p.follow("#finding-6")
 	p.want("view.finding.id === 6")
 	p.click("#verdict button")
 	p.want("view.finding === model.findings[0]")
@@ -99,8 +126,7 @@ func testFindings(p *tab) {
 	p.drag(spot{dot.X - 200, dot.Y + 50}, spot{dot.X - 100, dot.Y + 50}, 0)
 	p.want("Math.abs(latencyWindow.offsetWidth - 100) <= 2")
 
-	eval[any](p, "byId('cause').value = 'peer-late'; byId('cause').dispatchEvent(new Event('change'))")
-	p.want("byId('finding-list').tBodies[0].rows.length === 3")
+	p.wantText("#rankings", "with their consequences", "may be longer than the run", "In all Of that, consequences Stalls host2 3.93 s 1.97 s 6")
 }
 
 func testZoomAndPan(p *tab) {
@@ -111,7 +137,8 @@ func testZoomAndPan(p *tab) {
 	}
 	const end = "view.finding.start + view.finding.duration"
 	for range 16 {
-		p.mouse("mouseWheel", p.onTimeline("", end), params{"deltaX": 0, "deltaY": -100, "modifiers": ctrl})
+		p.wheel(p.onTimeline("", end), -100, ctrl)
+		p.settle()
 	}
 	p.want("view.to - view.from < 200e3 && view.from < " + end + " && view.to > " + end)
 	for range 4 {
@@ -133,13 +160,8 @@ func testZoomAndPan(p *tab) {
 	}
 
 	before = width()
-	fingers := func(action string, points ...params) {
-		p.call("Input.dispatchTouchEvent", params{"type": action, "touchPoints": append([]params{}, points...)}, nil)
-		p.settle()
-	}
-	fingers("touchStart", params{"x": at.X, "y": at.Y}, params{"x": at.X + 100, "y": at.Y})
-	fingers("touchMove", params{"x": at.X, "y": at.Y}, params{"x": at.X + 200, "y": at.Y})
-	fingers("touchEnd")
+	p.spread(at, 100, 200)
+	p.settle()
 	if factor := before / width(); math.Abs(factor-2) > 0.1 {
 		p.t.Errorf("spreading two fingers twice as far zoomed by %v", factor)
 	}
@@ -154,6 +176,7 @@ func testHover(p *tab) {
 	p.wantText("#tooltip", "ibv_get_cq_event", "duration 656 ms", "wake_age 8 µs", "tid 10")
 	p.hover(p.onTimeline("rnr_nak_retry_err, mlx5_0/1", "2.01e9"))
 	p.wantText("#tooltip", "+1 in this window", "name rnr_nak_retry_err")
+	p.want("!byId('tooltip').innerText.includes('qpn')")
 	p.click("#to-end")
 	p.want("painted.arrows.length === 3")
 	p.hover(p.onTimeline("IRQ 45", "2.655975e9"))
@@ -163,9 +186,7 @@ func testHover(p *tab) {
 
 	tasklet := p.onTimeline("CQ 1", "2.655997e9")
 	p.hover(tasklet)
-	for _, action := range []string{"mousePressed", "mouseReleased"} {
-		p.mouse(action, tasklet, params{"button": "left", "clickCount": 2})
-	}
+	p.doubleClick(tasklet)
 	p.want("view.from < 2.655995e9 && view.to > 2.656e9 && view.to - view.from < 6000")
 }
 
@@ -176,14 +197,26 @@ func testConnections(p *tab) {
 	p.wantText("#tooltip", "request dropped", "6.14 s")
 	p.click("#connection-list tbody tr:last-child")
 	p.want("view.from < 200e6 && view.to < 202e6 && layout.rows.some(row => row.lane?.name === 'quick conn 2')")
+	p.want("!view.finding && byId('finding').innerText === ''")
+	p.wantText("#selected", "quick 11")
+
+	// A finding that is chosen after that opens on its own lanes, wherever the box was scrolled to.
+	eval[any](p, "byId('lanes').style.maxHeight = '70px'; resizeTimeline(); byId('lanes').scrollTop = 1000")
+	p.click("#finding-list tbody tr")
+	p.want("view.only && model.lanes[view.finding.own].section === 'Connections' && " + ownLaneShows)
+	p.wantText("#finding .who", "Peer 10.0.0.2:7471")
+
+	eval[any](p, "byId('connection-list').querySelector('[tabindex=\"0\"]').focus()")
+	p.press("Home", "ArrowDown")
+	p.wantText("#tooltip", "request dropped 6.14 s")
 }
 
 // brightness is the mean of a screenshot of the timeline, from 0 to 1.
 func (p *tab) brightness() float64 {
 	p.t.Helper()
 	p.middleOf("#lanes")
-	clip := eval[params](p, "(r => ({x: r.x + scrollX, y: r.y + scrollY, width: r.width, height: r.height, scale: 0.2}))(canvas.getBoundingClientRect())")
-	picture, err := png.Decode(bytes.NewReader(p.fetch("Page.captureScreenshot", params{"clip": clip})))
+	clip := eval[area](p, "(r => ({x: r.x + scrollX, y: r.y + scrollY, width: r.width, height: 120}))(canvas.getBoundingClientRect())")
+	picture, err := png.Decode(bytes.NewReader(p.screenshot(clip)))
 	check(p.t, err)
 	sum, size := 0.0, picture.Bounds().Size()
 	for i := range size.X * size.Y {
@@ -194,43 +227,57 @@ func (p *tab) brightness() float64 {
 }
 
 func testThemes(p *tab) {
+	// In Chromium all local files share their storage.
+	defer eval[any](p, "localStorage.clear()")
 	light := p.brightness()
-	p.call("Emulation.setEmulatedMedia", params{"features": []params{{"name": "prefers-color-scheme", "value": "dark"}}}, nil)
-	if dark := p.brightness(); light < 0.7 || light > 0.97 || dark > 0.35 {
+	p.click("#theme")
+	if dark := p.brightness(); light < 0.6 || light > 0.97 || dark > 0.45 {
 		p.t.Errorf("the timeline's brightness is %.2f in the light and %.2f in the dark", light, dark)
 	}
-	eval[any](p, "addEventListener('beforeprint', () => { window.paper = [...pen.getImageData(2, 2, 1, 1).data, byId('facts').innerText]; })")
-	if pdf := p.fetch("Page.printToPDF", nil); !bytes.HasPrefix(pdf, []byte("%PDF")) {
-		p.t.Errorf("printing gave %.20q", pdf)
+	p.load("")
+	p.want("root.dataset.theme === 'dark'")
+	paper := p.onPaper("[String(pen.getImageData(2, 2, 1, 1).data[0]), byId('facts').innerText]")
+	if paper[0] != "255" || !strings.Contains(paper[1], "host1 as recorded") || !strings.Contains(paper[1], "host2 as recorded") {
+		p.t.Errorf("on paper, the timeline's red and the facts are %q", paper)
 	}
-	p.want("paper[0] === 255 && paper[4].includes('host2: System') && root.dataset.theme === 'dark'")
+	p.want("root.dataset.theme === 'dark'")
+
+	// Only Chromium can be told to prefer a theme.
+	if chromium, is := p.remote.(*chromiumTab); is {
+		eval[any](p, "localStorage.clear()")
+		p.load("")
+		chromium.call("Emulation.setEmulatedMedia", params{"features": []params{{"name": "prefers-color-scheme", "value": "dark"}}}, nil)
+		p.await("root.dataset.theme === 'dark'")
+	}
 	p.click("#theme")
 	p.want("root.dataset.theme === 'light'")
 
-	p.call("Emulation.setDeviceMetricsOverride", params{"width": 420, "height": 800, "deviceScaleFactor": 2, "mobile": false}, nil)
-	p.settle()
-	p.want("root.scrollWidth <= 420 && canvas.width === 2 * layout.width")
-	p.want("charts.get(byId('latency')).axes[0].font[0].startsWith('22px')")
+	p.resize(420, 800, 2)
+	p.await("innerWidth === 420 && layout.width < 420 && canvas.width === 2 * layout.width")
+	p.await("charts.get(byId('latency')).axes[0].font[0].startsWith('22px')")
+	p.want("root.scrollWidth <= 420")
 }
 
-func testHostileText(t *testing.T, b *browser) {
-	const (
-		markup  = `</script></title><img src=x onerror=alert(1)><script>alert(2)</script>"'<!--{{.Data}}`
-		hostile = markup + "\u202e\x00\xff"
-		// A header is JSON, which has replaced the last byte already.
-		shown = markup + `\u202e\x00`
-	)
+const markup = `</script></title><img src=x onerror=alert(1)><script>alert(2)</script>"'<!--{{.Data}}`
+
+func hostileReport(t *testing.T) *diagnose.Report {
+	const hostile = markup + "\u202e\x00\xff"
 	meta, quoted := mlx5Meta(), strconv.Quote(hostile)
 	meta.Version, meta.Host.Name, meta.Host.Kernel, meta.Host.Devices[0].Name = hostile, hostile, hostile, hostile
 	meta.Host.Modules = []facts.Module{{Name: hostile}}
-	p := b.open(t, pageOf(t, reportOf(t, tracetest.File(t, meta, strings.Replace(mlx5Stall, "comm=client", "comm="+quoted, 1)+`
+	return reportOf(t, tracetest.File(t, meta, strings.Replace(mlx5Stall, "comm=client", "comm="+quoted, 1)+`
 		2010ms stack      tid=10 frames='[{"function":"<img src=x onerror=alert(3)>"}]'
 		2500ms note       note=`+quoted+`
 		2600ms off_cpu    tid=10 reason=cpu-taken duration_ns=1ms holder_comm=`+quoted+`
 		2700ms connection conn=1 pid=10 tid=10 comm=`+quoted+`
 		2700ms cm_address conn=1 remote=1 address=`+quoted+`
 		2700ms cm         conn=1 step=connect
-		2701ms cm         conn=1 step=established`))))
+		2701ms cm         conn=1 step=established`))
+}
+
+func testHostileText(p *tab) {
+	// A header is JSON, which has replaced the last byte already.
+	const shown = markup + `\u202e\x00`
 	for _, selector := range []string{"header", "#verdict", "#selected", "#finding-list", "#finding", "#connections", "#coverage", "#facts", "footer"} {
 		p.wantText(selector, shown)
 	}

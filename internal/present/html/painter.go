@@ -71,6 +71,15 @@ func (p *painter) mark(l *lane, start, end int64, what label, record int) {
 	l.Marks = append(l.Marks, [4]int64{start - p.origin, max(end-start, 0), int64(p.labels.number(what)), int64(record)})
 }
 
+// Shown as numbers, these would be false: QP 0 and IRQ 0 exist, and no count is -1.
+var (
+	noneAtZero = map[string]bool{
+		"qpn": true, "bound_qpn": true, "unbound_qpn": true, "cq": true, "send_cq": true, "recv_cq": true, "srq": true, "channel": true,
+		"irq": true, "port": true, "pid": true, "tid": true, "holder_tid": true, "reader": true, "exchange": true, "size": true,
+	}
+	mayBeUnknown = map[string]bool{"psn": true, "other_qps": true, "other_unreliable_qps": true, "earlier": true, "read": true}
+)
+
 // record keeps an event's fields, for its tooltip.
 func (p *painter) record(kind *fields.Kind, e *placed) int {
 	number, known := p.kindOf[kind]
@@ -82,8 +91,10 @@ func (p *painter) record(kind *fields.Kind, e *placed) int {
 	for i := range kind.Fields {
 		// A script's numbers have 53 bits.
 		const exact = 1 << 53
-		if kind.Unset(&e.Event, i) {
+		if field := kind.Fields[i]; kind.Unset(&e.Event, i) || e.Args[i] == 0 && noneAtZero[field] {
 			values = append(values, nil)
+		} else if e.Args[i] == event.Unknown && mayBeUnknown[field] {
+			values = append(values, "not known")
 		} else if name := kind.Label(&e.Event, i); name != "" {
 			values = append(values, name)
 		} else if value := e.Args[i]; value > exact || value < -exact {
@@ -213,7 +224,7 @@ func labelOf(kind *fields.Kind, e *placed) label {
 }
 
 var plainWords = map[trace.Kind]string{
-	event.KindSample: "read", event.KindCQState: "inspected", event.KindCQ: "created", event.KindQP: "created",
+	event.KindSample: "counters read", event.KindCQState: "inspected", event.KindCQ: "created", event.KindQP: "created",
 	event.KindQPAttr: "attributes", event.KindCQDestroy: "destroyed", event.KindQPDestroy: "destroyed", event.KindCMAddress: "address",
 	event.KindQPLimits: "attributes", event.KindChannelLook: "inspected", event.KindUnmapped: "a registered region is unmapped",
 }

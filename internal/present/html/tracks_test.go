@@ -7,7 +7,12 @@ import (
 	"testing"
 
 	"github.com/rdmatrace/rdmatrace/internal/analyse/diagnose"
+	"github.com/rdmatrace/rdmatrace/internal/analyse/evidence"
+	"github.com/rdmatrace/rdmatrace/internal/analyse/merge"
+	"github.com/rdmatrace/rdmatrace/internal/analyse/model"
+	"github.com/rdmatrace/rdmatrace/internal/analyse/rules"
 	"github.com/rdmatrace/rdmatrace/internal/lab/tracetest"
+	"github.com/rdmatrace/rdmatrace/internal/schema/driver"
 )
 
 // neglected is a server that leaves a message in its CQ for a second, and later fails.
@@ -69,13 +74,40 @@ func TestAFindingHasItsTracksAmongManyQPs(t *testing.T) {
 	}
 }
 
+// No pause in a story, of any real recording, may lie over a time in which a counter showed its QP to retry.
+func TestCountedResendsAreNoSilence(t *testing.T) {
+	checked := 0
+	for _, name := range []string{"connectx-failures", "connectx-faults", "connectx-loss", "connectx-queues", "connectx-rnr"} {
+		r := recorded(t, name)
+		for _, f := range r.Findings {
+			if f.QP == nil || !slices.Contains([]rules.Cause{rules.Retransmit, rules.RNRRetry, rules.RetryExceeded, rules.RNRExceeded}, f.Cause) {
+				continue
+			}
+			lines := newStory(r.Job, f, false).Steps
+			span := model.Span{Start: f.Start, End: f.End()}
+			for _, step := range evidence.StepsOf(merge.End{Host: f.Host, QP: f.QP}, span, driver.RNRReceived, driver.ACKTimeout, driver.AdaptiveResend) {
+				checked++
+				for i, line := range lines {
+					if line.Gap != "" && f.Story[i-1].Until < step.End && step.End < f.Story[i].Time {
+						t.Errorf("%s, finding %d: %s pass over a step of %s", name, f.ID, line.Gap, step.Name)
+					}
+				}
+			}
+		}
+	}
+	if checked < 50 {
+		t.Errorf("only %d steps were checked", checked)
+	}
+}
+
 func TestResendsThatAreLeftOutAreNoSilence(t *testing.T) {
 	client, _ := tracetest.Connect("rxe")
 	client = client.Does("1ms qp_attr timeout=14", tracetest.Sleeps(1000, 3801), "3800ms transport step=recovered psn=5 count=1")
 	for i := 1; i < 40; i++ {
 		client = client.Does(fmt.Sprintf("%dms transport step=ack-timeout psn=5 count=1 sent_age_ns=70ms", 1000+70*i))
 	}
-	steps := newStory(reportOf(t, tracetest.Files(t, client)...).Worst(), false).Steps
+	r := reportOf(t, tracetest.Files(t, client)...)
+	steps := newStory(r.Job, r.Worst(), false).Steps
 	if slices.ContainsFunc(steps, func(s storyLine) bool { return s.Gap != "" }) ||
 		!slices.ContainsFunc(steps, func(s storyLine) bool { return s.Text == "QP 17: 32 more resends, over 2.17 s" }) {
 		t.Errorf("the steps are %+v", steps)

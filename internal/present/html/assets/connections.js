@@ -9,6 +9,7 @@ function startConnections() {
   const [from, to] = [first, first + width].map(time => element('span', formatInstant(time, width / 100, first + width)));
   list.tHead?.append(element('tr', element('th', 'End'), element('th', 'Outcome'), element('th.number', 'Took'), element('th.track', from, to)));
   list.tBodies[0].append(...model.connections.map(c => connectionRow(c, first, width)));
+  if (model.connections.length > 0) makeTabStop(list.tBodies[0].rows[0]);
   const labels = [...new Set(model.connections.flatMap(c => c.phases.map(([, , label]) => model.labels[label])))];
   byId('phase-legend').append(...labels.map(label => legendEntry(label.tone, label.text)));
   if (model.allConnections > model.connections.length) {
@@ -30,20 +31,28 @@ function connectionRow(connection, first, width) {
   const rows = phases.slice(0, 24).map(([, length, label]) => [model.labels[label].text, formatDuration(length)]);
   row.addEventListener('mousemove', e => showTip(e, {title: name, rows}));
   row.addEventListener('mouseleave', hideTip);
+  row.addEventListener('focus', () => row.matches(':focus-visible') && pinTip(() => {
+    const box = row.getBoundingClientRect();
+    return [{clientX: box.left + box.width / 2, clientY: box.bottom}, {title: name, rows}];
+  }));
+  row.addEventListener('blur', hideTip);
   onActivate(row, () => goToConnection(connection));
   return row;
 }
 
 /** @param {Connection} connection */
-function goToConnection({lane, start, end}) {
-  const finding = model.findings.find(f => f.lanes.includes(lane));
+function goToConnection({name, lane, start, end}) {
+  const finding = model.findings.find(f => f.own === lane && lane >= 0) ?? model.findings.find(f => f.lanes.includes(lane));
   if (finding) {
     chooseFinding(finding);
   } else {
+    // With no finding, all lanes show.
+    view.finding = undefined;
     view.folded.delete(model.lanes[lane]?.machine);
-    showOnlyItsLanes(false);
+    choiceChanged();
+    byId('selected').textContent = name;
   }
   fit(start, end - start);
   revealTimeline();
-  byId('lanes').scrollTop = (layout.rowOfLane.get(lane)?.top ?? 0) - layout.height / 2;
+  scrollToRow(layout.rowOfLane.get(lane));
 }

@@ -67,8 +67,26 @@ function showTip(at, tip) {
   box.style.left = place(at.clientX, box.offsetWidth, document.documentElement.clientWidth);
 }
 
+/** @typedef {() => [at: {clientX: number, clientY: number}, tip: Tip]} Pin */
+
+/** @type {Pin | undefined} The tip of what the keyboard has reached. Reaching it may scroll, so it follows and is not hidden. */
+let pinnedTip;
+
+/** @param {Pin} pin */
+function pinTip(pin) {
+  pinnedTip = pin;
+  showTip(...pin());
+  byId('spoken').textContent = byId('tooltip').innerText;
+}
+
 function hideTip() {
+  pinnedTip = undefined;
   byId('tooltip').hidden = true;
+}
+
+function moveTip() {
+  if (pinnedTip) showTip(...pinnedTip());
+  else hideTip();
 }
 
 /** @param {Finding} finding */
@@ -79,18 +97,50 @@ function findingTip(finding) {
 /** @param {Finding} finding */
 function describeFinding(finding) {
   const confidence = finding.confidence === 'none' ? '' : ` (${finding.confidence})`;
-  return `Finding ${finding.id} · ${finding.cause}${confidence} · ${finding.length}`;
+  return `Finding ${finding.id} · ${finding.cause}${confidence}${finding.length && ` · ${finding.length}`}`;
 }
 
 /**
- * Makes a row act on a click, and on Enter.
+ * Makes a table's row act on a click, Enter or Space. A table is one stop for Tab, and the arrow keys move within it.
  * @param {HTMLElement} row
  * @param {() => void} act
  */
 function onActivate(row, act) {
-  row.tabIndex = 0;
+  row.tabIndex = -1;
   row.addEventListener('click', act);
-  row.addEventListener('keydown', e => e.key === 'Enter' && act());
+  row.addEventListener('focus', () => makeTabStop(row));
+  row.addEventListener('keydown', e => {
+    const body = /** @type {HTMLElement} */ (row.parentElement);
+    const next = {ArrowDown: row.nextSibling, ArrowUp: row.previousSibling, Home: body.firstChild, End: body.lastChild}[e.key];
+    if (e.key === 'Enter' || e.key === ' ') act();
+    else if (next instanceof HTMLElement) next.focus();
+    else if (next === undefined) return;
+    e.preventDefault();
+  });
+}
+
+/** @param {HTMLElement} row */
+function makeTabStop(row) {
+  row.parentElement?.querySelector('[tabindex="0"]')?.setAttribute('tabindex', '-1');
+  row.tabIndex = 0;
+}
+
+/**
+ * Keeps an element at its place in the window, while what lies above it changes in height.
+ * @param {Element} anchor
+ * @param {() => void} change
+ */
+function keepInPlace(anchor, change) {
+  const before = anchor.getBoundingClientRect().top;
+  change();
+  scrollBy(0, anchor.getBoundingClientRect().top - before);
+}
+
+/** Makes scrolling stop short of the header, whose height depends on how its words wrap. */
+function allowForHeader() {
+  const header = /** @type {HTMLElement} */ (document.querySelector('header'));
+  const covers = getComputedStyle(header).position === 'sticky' ? header.offsetHeight : 0;
+  document.documentElement.style.scrollPaddingTop = `${covers + 10}px`;
 }
 
 function isPrinting() {

@@ -96,12 +96,8 @@ function nodeButton({nodes, edges}, index, place) {
     ...awaited.length > 0 ? [`waits for ${awaited.join(', ')}`] : []].join('\n');
   const sizes = {left: place.x - NODE.width / 2, top: place.y - NODE.height / 2, ...NODE};
   for (const [name, pixels] of Object.entries(sizes)) button.style.setProperty(name, `${pixels}px`);
-  button.addEventListener('click', () => {
-    const before = button.getBoundingClientRect().top;
-    chooseFinding(/** @type {Finding} */ (model.findings.find(f => f.id === node.finding)));
-    // The timeline above has another height now, and the node should stay under the pointer.
-    scrollBy(0, button.getBoundingClientRect().top - before);
-  });
+  const finding = /** @type {Finding} */ (findingNumbered(node.finding));
+  button.addEventListener('click', () => keepInPlace(button, () => chooseFinding(finding)));
   return button;
 }
 

@@ -3,16 +3,31 @@
 
 const root = document.documentElement;
 const prefersDark = matchMedia('(prefers-color-scheme: dark)');
-/** @type {boolean | undefined} The reader's choice, which overrides the system's. */
-let choseDark;
+const THEME_KEY = 'rdmatrace-theme';
+/** The reader's choice, which overrides the system's. */
+let chosenTheme = withStorage(storage => storage.getItem(THEME_KEY));
+
+/**
+ * A browser may refuse a page its storage, as in a sandboxed preview. A choice then lasts until the page is closed.
+ * @template T
+ * @param {(storage: Storage) => T} use
+ */
+function withStorage(use) {
+  try {
+    return use(localStorage);
+  } catch {
+    return undefined;
+  }
+}
 
 function applyTheme() {
-  root.dataset.theme = !isPrinting() && (choseDark ?? prefersDark.matches) ? 'dark' : 'light';
+  root.dataset.theme = !isPrinting() && (chosenTheme ? chosenTheme === 'dark' : prefersDark.matches) ? 'dark' : 'light';
   colours.clear();
 }
 
 function drawAll() {
   applyTheme();
+  allowForHeader();
   drawLatency();
   distributionPlots.forEach(draw => draw());
   resizeTimeline();
@@ -20,7 +35,8 @@ function drawAll() {
 
 function listenToTheBrowser() {
   byId('theme').addEventListener('click', () => {
-    choseDark = root.dataset.theme !== 'dark';
+    const theme = chosenTheme = root.dataset.theme === 'dark' ? 'light' : 'dark';
+    withStorage(storage => storage.setItem(THEME_KEY, theme));
     drawAll();
   });
   prefersDark.addEventListener('change', drawAll);
@@ -30,14 +46,15 @@ function listenToTheBrowser() {
     width = root.clientWidth;
     drawAll();
   });
-  addEventListener('scroll', hideTip);
+  addEventListener('scroll', moveTip, {capture: true});
 
   /** @type {Element[]} What was unfolded for paper. */
   let unfolded = [];
   const setPrinting = (/** @type {boolean} */ printing) => {
+    if (printing === isPrinting()) return;
     root.classList.toggle('printing', printing);
     showFacts();
-    if (printing) unfolded = [...document.querySelectorAll(':is(#verdict > .story details, #verdict > .quiet):not([open])')];
+    if (printing) unfolded = [...document.querySelectorAll('section details:not([open])')];
     for (const details of unfolded) details.toggleAttribute('open', printing);
     drawAll();
   };
@@ -45,28 +62,22 @@ function listenToTheBrowser() {
   addEventListener('afterprint', () => setPrinting(false));
 }
 
-/** Follows a link such as report.html#finding-12. */
-function followLink() {
-  const id = location.hash.match(/^#finding-(\d+)$/)?.[1];
-  if (id) goToFinding(Number(id));
-}
-
 async function start() {
   applyTheme();
   await loadModel(byId('data').textContent ?? '');
   root.dataset.scripted = '';
-  for (const part of [startTimeline, startLatency, startGraph, startFindings, startConnections, startDistributions, startHosts]) part();
-  showFacts();
+  for (const part of [startTimeline, startLatency, startGraph, startFindings, startStory, startConnections, startDistributions, startHosts]) part();
   if (model.findings.length > 0) {
     chooseFinding(model.findings[0]);
   } else {
     choiceChanged();
     setRange(0, model.span);
   }
+  showFacts();
   drawAll();
+  scrollToFinding();
   listenToTheBrowser();
-  addEventListener('hashchange', followLink);
-  followLink();
+  startLinks();
 }
 
 /** Settles when everything is drawn. */

@@ -8,7 +8,8 @@
 /** @typedef {'depth' | 'moving' | 'unknown' | 'doing' | 'omitted'} Look How a state that readings found is drawn. */
 /** @typedef {{text: string, tone: string, pale?: boolean, look?: Look, brief?: string, depth?: number, leftward?: boolean}} Label */
 /** @typedef {{title: string, rows: {label: string, value: string}[]}} FactSection */
-/** @typedef {{name: string, clock: string, facts: FactSection[] | null}} Machine */
+/** @typedef {{name: string, clock: string}} Machine */
+/** @typedef {{name: string, about: string, facts: FactSection[] | null, qps: FactSection | null}} Recording What one trace says of its host. */
 /** @typedef {{stage: string, driver: string, percentiles: number[], bins?: number[]}} Distribution */
 /** @typedef {[middle: number, count: number, median: number, p99: number, max: number]} LatencyPoint */
 
@@ -44,12 +45,18 @@
  * @property {string} tone
  * @property {number} causedBy An id, or 0.
  * @property {number} machine
+ * @property {number} recording
  * @property {string} where
+ * @property {{process: string, thread: string, qp: string, peer: string}} who What is not known is empty.
+ * @property {string} call
+ * @property {number[]} qps
+ * @property {boolean} estimated
+ * @property {boolean} unfinished
  * @property {number} start
  * @property {number} duration
- * @property {string} length The duration in words.
+ * @property {string} length The duration in words, or empty if it has none.
  * @property {number[]} lanes Those that have a part in it.
- * @property {number} own The first lane of its own thread or QP, or -1.
+ * @property {number} own The first lane of its own thread, QP or connection, or -1.
  * @property {[graph: number, node: number]} [seat]
  * @property {string} summary
  * @property {string[]} evidence
@@ -65,6 +72,8 @@
  * @typedef {object} Model
  * @property {number} span
  * @property {Machine[]} machines
+ * @property {Recording[]} recordings
+ * @property {FactSection[]} qps
  * @property {Lane[]} lanes
  * @property {Label[]} labels
  * @property {{name: string, fields: string[]}[]} kinds

@@ -17,6 +17,7 @@ const painted = {band: undefined, arrows: [], pending: false};
 function resizeTimeline() {
   const box = byId('lanes');
   const spacer = /** @type {HTMLElement} */ (box.lastElementChild);
+  const scrolled = box.scrollTop;
   const full = AXIS_HEIGHT + layout.contentHeight;
   // The box takes its size from its content first, and then the canvas from the box.
   canvas.style.height = '0';
@@ -27,6 +28,7 @@ function resizeTimeline() {
   layout.gutter = layout.width < 700 ? 130 : 300;
   canvas.style.height = `${layout.height}px`;
   spacer.style.height = `${full - layout.height}px`;
+  box.scrollTop = scrolled;
   const scale = isPrinting() ? 2 : devicePixelRatio;
   canvas.width = Math.round(layout.width * scale);
   canvas.height = Math.round(layout.height * scale);
@@ -59,6 +61,7 @@ function drawTimeline() {
   drawArrows(offset);
   if (painted.band) drawBand(Math.min(...painted.band), Math.max(...painted.band), 'accent', 0.18);
   pen.restore();
+  drawCursor(offset);
   drawAxis(ticks);
 }
 

@@ -24,17 +24,24 @@ function hitTest({offsetX: x, offsetY}) {
  */
 function timelineTip(pointer) {
   const {row, shape} = hitTest(pointer);
-  if (row && pointer.offsetX < layout.gutter) {
-    const {name, clock} = model.machines[row.machine];
-    return {title: row.lane?.name ?? name, note: row.lane ? name : clock, rows: []};
-  }
-  if (!shape) return undefined;
+  if (row && pointer.offsetX < layout.gutter) return rowTip(row);
+  return row && shape && shapeTip(row, shape);
+}
+
+/** @type {(row: Row) => Tip} */
+function rowTip(row) {
+  const {name, clock} = model.machines[row.machine];
+  return {title: row.lane?.name ?? name, note: row.lane ? name : clock, rows: []};
+}
+
+/** @type {(row: Row, shape: Shape) => Tip} */
+function shapeTip(row, shape) {
   if (shape.finding) return findingTip(shape.finding);
   const origin = timeOrigin();
   const rows = [['at', `${formatInstant(shape.start - origin.time, 1)} from ${origin.name}`]];
   if (shape.length > 0) rows.push(['length', formatDuration(shape.length)]);
   if (shape.summarised) return {title: `${formatCount(shape.summarised, 'event')}, summarised`, note: 'rdmatrace export has them all.', rows};
-  return {title: shape.label.text, note: row?.lane?.name, rows: [...rows, ...fieldsOf(shape.record ?? -1)]};
+  return {title: shape.label.text, note: row.lane?.name, rows: [...rows, ...fieldsOf(shape.record ?? -1)]};
 }
 
 /** @param {number} record */
@@ -93,12 +100,15 @@ function listenToPointers() {
 function clickTimeline(e) {
   const {row, shape} = hitTest(e);
   if (shape?.finding) return chooseFinding(shape.finding);
-  if (row && !row.lane && e.offsetX < layout.gutter) {
-    if (!view.folded.delete(row.machine)) view.folded.add(row.machine);
-    return choiceChanged();
-  }
+  if (row && !row.lane && e.offsetX < layout.gutter) return toggleFolded(row.machine);
   // A finger cannot hover.
   showTip(e, timelineTip(e));
+}
+
+/** @param {number} machine */
+function toggleFolded(machine) {
+  if (!view.folded.delete(machine)) view.folded.add(machine);
+  choiceChanged();
 }
 
 /**
@@ -135,10 +145,13 @@ function listenToControls() {
   for (const [button, , act] of actions) if (button) byId(button).addEventListener('click', act);
   document.addEventListener('keydown', e => {
     const action = actions.find(([, keys]) => keys.includes(e.key.toLowerCase()));
-    if (!action || e.ctrlKey || e.metaKey || e.altKey || !byId('timeline').matches(':hover, :focus-within')) return;
+    if (!action || e.defaultPrevented || e.ctrlKey || e.metaKey || e.altKey || e.target instanceof HTMLSelectElement) return;
+    const inList = ['previous', 'next'].includes(action[0]) && byId('findings')?.matches(':hover, :focus-within');
+    if (!inList && !byId('timeline').matches(':hover, :focus-within')) return;
     e.preventDefault();
     hideTip();
-    action[2]();
+    if (inList) keepInPlace(byId('findings'), action[2]);
+    else action[2]();
   });
   byId('only').addEventListener('change', () => showOnlyItsLanes(!view.only));
 }
@@ -147,13 +160,34 @@ function listenToControls() {
 function showOnlyItsLanes(only) {
   view.only = /** @type {HTMLInputElement} */ (byId('only')).checked = only;
   choiceChanged();
+  scrollToFinding();
+}
+
+/** A finding opens at its own lane, or else at the first that has a part in it on its host. */
+function scrollToFinding() {
+  if (!view.finding) return;
+  const {own, lanes, machine} = view.finding;
+  const row = [own, ...lanes].map(lane => layout.rowOfLane.get(lane)).find(r => r?.machine === machine);
+  scrollToRow(row ?? layout.rows.find(r => r.machine === machine));
+}
+
+/**
+ * Shows a row's host from its heading down, or the row in the middle if it would not show that way.
+ * @param {Row | undefined} row
+ */
+function scrollToRow(row) {
+  const heading = layout.rows.find(r => r.machine === row?.machine);
+  if (!row || !heading) return;
+  byId('lanes').scrollTop = Math.max(heading.top, row.top - layout.height / 2);
+  drawTimeline();
 }
 
 function startTimeline() {
   listenToPointers();
   listenToControls();
+  listenToCursorKeys();
   byId('lanes').addEventListener('scroll', requestTimeline);
-  for (const id of ['only-label', 'to-start', 'to-end', 'previous', 'next']) byId(id).hidden = model.findings.length === 0;
+  for (const id of ['only-label', 'to-start', 'to-end', 'previous', 'next', 'copy']) byId(id).hidden = model.findings.length === 0;
   const mostUnfolded = 4;
   if (model.machines.length > mostUnfolded) view.folded = new Set([...model.machines.keys()].slice(1));
   byId('timeline-note').textContent = [
@@ -164,17 +198,10 @@ function startTimeline() {
     model.omittedTracks > 0 && `${formatCount(model.omittedTracks, 'more lane')} of depths and activities did not fit.`,
   ].filter(Boolean).join(' ');
   view.onRange.push(requestTimeline);
-  /** @type {Finding | undefined} */
-  let shown;
   view.onChoice.push(() => {
     byId('selected').textContent = view.finding ? `${describeFinding(view.finding)} · ${view.finding.where}` : '';
-    const scrolled = byId('lanes').scrollTop;
+    for (const id of ['only', 'to-start', 'to-end', 'copy']) byId(id).toggleAttribute('disabled', !view.finding);
     layOutRows();
     resizeTimeline();
-    const own = view.finding !== shown && layout.rowOfLane.get(view.finding?.own ?? -1);
-    const heading = own && layout.rows.find(row => row.machine === own.machine);
-    // A new finding opens at its own host, or at its own lane if that would not show.
-    byId('lanes').scrollTop = own && heading ? Math.max(heading.top, own.top - layout.height / 2) : scrolled;
-    shown = view.finding;
   });
 }

@@ -23,6 +23,7 @@ const LANE_HEIGHT = 21;
  * @property {number} start
  * @property {number} length
  * @property {Label} label
+ * @property {Mark | Block | Finding} [source] What it was made from.
  * @property {number} [record]
  * @property {Finding} [finding]
  * @property {number} [summarised] The events in it, if it is a block.
@@ -101,14 +102,30 @@ function timeAt(x) {
 }
 
 /**
- * Lists what is in view in a row, in the order that it is drawn.
+ * Visits all that a row holds, in the order that it is drawn.
+ * @param {Row} row
+ * @param {(start: number, length: number, label: Label, more: Partial<Shape>) => void} visit
+ */
+function visitShapes(row, visit) {
+  if (!row.lane) {
+    for (const finding of layout.findings[row.machine]) {
+      const label = {text: `#${finding.id} ${finding.cause}`, tone: finding.tone, pale: finding !== view.finding};
+      visit(finding.start, finding.duration, label, {finding, source: finding});
+    }
+    return;
+  }
+  for (const block of row.lane.blocks) visit(block[0], block[1] - block[0], SUMMARISED, {summarised: block[2], source: block});
+  for (const mark of row.lane.marks) visit(mark[0], mark[1], model.labels[mark[2]], {record: mark[3], source: mark});
+}
+
+/**
+ * Lists what is in view in a row.
  * @param {Row} row
  */
 function shapesOf(row) {
   /** @type {Shape[]} */
   const shapes = [];
-  /** @type {(start: number, length: number, label: Label, more: Partial<Shape>) => void} */
-  const add = (start, length, label, more) => {
+  visitShapes(row, (start, length, label, more) => {
     if (start > view.to || start + length < view.from) return;
     const left = Math.max(xOf(start), layout.gutter - 4);
     const right = Math.max(Math.min(xOf(start + length), layout.width + 4), left + 1.5);
@@ -116,16 +133,15 @@ function shapesOf(row) {
     const last = shapes.at(-1);
     const hidden = last && !last.summarised && left >= last.left && right < last.right + 0.5 && last.right - last.left < 3;
     if (!hidden || more.finding || label.tone === 'fault' && last.label.tone !== 'fault') shapes.push({left, right, start, length, label, ...more});
-  };
-  if (!row.lane) {
-    for (const finding of layout.findings[row.machine]) {
-      const label = {text: `#${finding.id} ${finding.cause}`, tone: finding.tone, pale: finding !== view.finding};
-      add(finding.start, finding.duration, label, {finding});
-    }
-    return shapes;
-  }
-  for (const [start, end, summarised] of row.lane.blocks) add(start, end - start, SUMMARISED, {summarised});
-  for (const [start, length, label, record] of row.lane.marks) add(start, length, model.labels[label], {record});
+  });
+  return shapes;
+}
+
+/** @param {Row} row */
+function everyShapeOf(row) {
+  /** @type {Shape[]} */
+  const shapes = [];
+  visitShapes(row, (start, length, label, more) => shapes.push({left: xOf(start), right: xOf(start + length), start, length, label, ...more}));
   return shapes;
 }
 

@@ -9,6 +9,8 @@ const view = {
   to: 1,
   /** @type {Finding | undefined} */
   finding: undefined,
+  /** The cause that the list and N and P keep to, or empty for all. The finding always has it. */
+  cause: '',
   /** Whether to show only the lanes that have a part in the finding. */
   only: true,
   /** @type {Set<number>} The machines whose lanes are hidden. */
@@ -66,29 +68,35 @@ function choiceChanged() {
 /** @param {Finding} finding */
 function chooseFinding(finding) {
   view.finding = finding;
+  if (view.cause !== finding.cause) view.cause = '';
   view.folded.delete(finding.machine);
   for (const lane of finding.lanes) view.folded.delete(model.lanes[lane].machine);
   choiceChanged();
+  scrollToFinding();
   fit(finding.start, finding.duration);
 }
 
 /** @param {number} id */
-function goToFinding(id) {
-  const finding = model.findings.find(f => f.id === id);
-  if (!finding) return;
-  chooseFinding(finding);
-  revealTimeline();
+function findingNumbered(id) {
+  return model.findings.find(f => f.id === id);
 }
 
+/** Those that the reader's choice of a cause leaves. */
+function filteredFindings() {
+  return model.findings.filter(f => !view.cause || f.cause === view.cause);
+}
+
+/** Puts the timeline's controls at the top of the window, so that its lanes and the finding's evidence lie below them. */
 function revealTimeline() {
-  byId('lanes').scrollIntoView({block: 'nearest'});
+  allowForHeader();
+  byId('timeline-title').scrollIntoView({block: 'start'});
   byId('lanes').focus({preventScroll: true});
 }
 
 /** @param {number} by 1 for the next finding in time, and -1 for the one before. */
 function stepFinding(by) {
-  const inOrder = model.findings.toSorted((a, b) => a.id - b.id);
-  const next = view.finding && inOrder[inOrder.indexOf(view.finding) + by];
+  const beyond = (/** @type {Finding} */ f) => by * (view.finding ? f.id - view.finding.id : f.start - view.from) > 0;
+  const next = filteredFindings().filter(beyond).sort((a, b) => by * (a.id - b.id)).at(0);
   if (next) chooseFinding(next);
 }
 
