@@ -17,6 +17,8 @@ import (
 type Options struct {
 	// Stall is the shortest wait that counts as a stall.
 	Stall time.Duration
+	// Since and Until leave out the stalls that ended before the one, or began after the other.
+	Since, Until time.Time
 }
 
 // Report is the diagnosis of some recordings, taken as one job.
@@ -25,8 +27,10 @@ type Report struct {
 	Verdict string
 	// Judged is false if a cut or a loss could hide a finding. The verdict then says which.
 	Judged bool
-	// Findings are in time order.
+	// Findings are in time order. Of one cause in one program, they are the longest 1000.
 	Findings []*Finding
+	// Folded counts the repeats beyond those.
+	Folded int
 	// Warnings are about the files: one that was cut short or given twice, or hosts that share no traffic.
 	Warnings []string
 	// Unseen says, a sentence each, what the recordings could not see. A fault there has no finding.
@@ -76,12 +80,12 @@ func Diagnose(paths []string, options Options) (*Report, error) {
 	if options.Stall < 0 {
 		return nil, fmt.Errorf("the Stall option is %v: give a positive duration, or 0 for the recording's own", options.Stall)
 	}
-	job, err := merge.Load(paths, model.Options{Threshold: options.Stall})
+	job, err := merge.Load(paths, model.Options{Threshold: options.Stall, Window: model.Window{Since: options.Since, Until: options.Until}})
 	if err != nil {
 		return nil, err
 	}
 	diagnosis := diagnose.Diagnose(job)
-	report := &Report{Verdict: diagnosis.Verdict, Judged: diagnosis.Judged, Warnings: job.Warnings}
+	report := &Report{Verdict: diagnosis.Verdict, Judged: diagnosis.Judged, Folded: diagnosis.Folded, Warnings: job.Warnings}
 	for _, host := range job.Hosts {
 		for _, warning := range host.Warnings {
 			report.Warnings = append(report.Warnings, host.Source.Name+": "+warning)

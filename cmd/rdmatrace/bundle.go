@@ -2,7 +2,6 @@ package main
 
 import (
 	"io"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -13,9 +12,9 @@ import (
 func init() { subcommands = append(subcommands, newBundleCommand) }
 
 type bundleFlags struct {
+	readingFlags
 	output string
 	redact bool
-	stall  time.Duration
 }
 
 func newBundleCommand() *cobra.Command {
@@ -33,7 +32,7 @@ func newBundleCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVarP(&f.output, "output", "o", "rdmatrace-bundle.tar.gz", "write to `OUT`; - is standard output")
 	flags.BoolVar(&f.redact, "redact", false, "replace host names, addresses, GIDs, GUIDs, user names, paths and command lines")
-	flags.DurationVar(&f.stall, "stall", 0, "shortest wait that counts as a stall (default: the recording's)")
+	f.addTo(cmd)
 	return cmd
 }
 
@@ -41,13 +40,13 @@ func (f *bundleFlags) run(cmd *cobra.Command, paths []string) error {
 	if err := checkOutput(cmd, f.output, true, paths); err != nil {
 		return err
 	}
-	report, err := loadForOutput(cmd, paths, f.stall)
+	report, err := f.loadForOutput(cmd, paths)
 	if err != nil {
 		return err
 	}
 	err = writeOutput(cmd, f.output, func(w io.Writer) error {
 		if f.redact {
-			return bundle.WriteRedacted(w, report.Job, model.Options{Threshold: f.stall})
+			return bundle.WriteRedacted(w, report.Job, model.Options{Threshold: f.stall, Window: report.Job.Window})
 		}
 		return bundle.Write(w, report)
 	})

@@ -2,7 +2,6 @@ package main
 
 import (
 	"io"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -15,9 +14,9 @@ import (
 func init() { subcommands = append(subcommands, newExportCommand) }
 
 type exportFlags struct {
+	readingFlags
 	format, output string
 	maxEvents      int64
-	stall          time.Duration
 }
 
 func newExportCommand() *cobra.Command {
@@ -37,7 +36,7 @@ func newExportCommand() *cobra.Command {
 	flags.StringVarP(&f.output, "output", "o", "-", "write to `OUT`; - is standard output")
 	flags.Int64Var(&f.maxEvents, "max-events", perfetto.DefaultLimit,
 		"with perfetto, keep at most `N` events, around the findings; 0 keeps all")
-	flags.DurationVar(&f.stall, "stall", 0, "shortest wait that counts as a stall (default: the recording's)")
+	f.addTo(cmd)
 	// This fails only for a flag that does not exist.
 	_ = cmd.RegisterFlagCompletionFunc("format",
 		cobra.FixedCompletions([]string{"perfetto", "jsonl", "hlog"}, cobra.ShellCompDirectiveNoFileComp))
@@ -63,7 +62,7 @@ func (f *exportFlags) run(cmd *cobra.Command, paths []string) error {
 	if err := checkOutput(cmd, f.output, f.format == "perfetto", paths); err != nil {
 		return err
 	}
-	report, err := loadForOutput(cmd, paths, f.stall)
+	report, err := f.loadForOutput(cmd, paths)
 	if err != nil {
 		return err
 	}

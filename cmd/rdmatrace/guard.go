@@ -61,7 +61,7 @@ func guard(work func() error) error {
 		case <-tick:
 			// Stop short of the limit, near which the garbage collector would run without pause.
 			if liveHeap() > limit/4*3 {
-				return fmt.Errorf("these traces need more than the limit of %d MiB of memory: give fewer, or a longer --stall; "+
+				return fmt.Errorf("these traces need more than the limit of %d MiB of memory: give fewer, a longer --stall, or --since and --until; "+
 					"if you trust them, raise the limit, as in GOMEMLIMIT=16GiB", limit>>20)
 			}
 		}

@@ -14,9 +14,17 @@ import (
 	"github.com/rdmatrace/rdmatrace/internal/present/text"
 )
 
-// loadReport diagnoses traces, folders and bundles. A threshold of 0 means each recording's own.
-func loadReport(cmd *cobra.Command, paths []string, threshold time.Duration) (*diagnose.Report, error) {
-	job, err := merge.Load(paths, model.Options{Threshold: threshold})
+// load diagnoses traces, folders and bundles as the flags ask.
+func (f *readingFlags) load(cmd *cobra.Command, paths []string) (*diagnose.Report, error) {
+	options, err := f.options(cmd, time.Now())
+	if err != nil {
+		return nil, err
+	}
+	return loadReport(cmd, paths, options)
+}
+
+func loadReport(cmd *cobra.Command, paths []string, options model.Options) (*diagnose.Report, error) {
+	job, err := merge.Load(paths, options)
 	if err != nil {
 		return nil, err
 	}

@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"io"
 	"os"
-	"time"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
@@ -14,12 +13,9 @@ import (
 	"github.com/rdmatrace/rdmatrace/internal/present/text"
 )
 
-// loadForOutput is loadReport for a command that does not print the report, and so not its warnings.
-func loadForOutput(cmd *cobra.Command, paths []string, threshold time.Duration) (*diagnose.Report, error) {
-	if cmd.Flags().Changed("stall") && threshold <= 0 {
-		return nil, usageErrorf("--stall must be above 0, such as 10ms")
-	}
-	report, err := loadReport(cmd, paths, threshold)
+// loadForOutput is load for a command that does not print the report, and so not its warnings.
+func (f *readingFlags) loadForOutput(cmd *cobra.Command, paths []string) (*diagnose.Report, error) {
+	report, err := f.load(cmd, paths)
 	if err != nil {
 		return nil, err
 	}

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/rdmatrace/rdmatrace/internal/analyse/model"
 	"github.com/rdmatrace/rdmatrace/internal/present/text"
 	"github.com/rdmatrace/rdmatrace/internal/record/launch"
 	"github.com/rdmatrace/rdmatrace/internal/record/ranks"
@@ -72,7 +73,7 @@ func (r *recordCommand) join(cmd *cobra.Command) (*session.Rank, error) {
 
 // tellOutcome prints only two lines in a job, since every host prints its own and none has the peers' traces.
 func tellOutcome(cmd *cobra.Command, path string, inJob bool) error {
-	report, err := loadReport(cmd, []string{path}, 0)
+	report, err := loadReport(cmd, []string{path}, model.Options{})
 	if err != nil {
 		return err
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rdmatrace/rdmatrace/internal/analyse/diagnose"
+	"github.com/rdmatrace/rdmatrace/internal/analyse/model"
 	"github.com/rdmatrace/rdmatrace/internal/present/text"
 	"github.com/rdmatrace/rdmatrace/internal/record/launch"
 	"github.com/rdmatrace/rdmatrace/internal/record/session"
@@ -177,6 +178,6 @@ func closeAndDiagnose(cmd *cobra.Command, s *session.Session) (*diagnose.Report,
 	if !readable {
 		return nil, err
 	}
-	report, loadErr := loadReport(cmd, []string{s.Path()}, 0)
+	report, loadErr := loadReport(cmd, []string{s.Path()}, model.Options{})
 	return report, cmp.Or(err, loadErr)
 }

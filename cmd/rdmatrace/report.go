@@ -5,7 +5,6 @@ import (
 	"io"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -21,9 +20,9 @@ import (
 func init() { subcommands = append(subcommands, newReportCommand) }
 
 type reportFlags struct {
+	readingFlags
 	json, all bool
 	html      string
-	stall     time.Duration
 	failOn    []string
 }
 
@@ -33,9 +32,10 @@ func newReportCommand() *cobra.Command {
 		Use:   "report [flags] FILE...",
 		Short: "Name the cause of each stall in traces",
 		Long: "Diagnose traces, folders of traces or bundles. Traces from several hosts are merged into one\n" +
-			"diagnosis. This needs no root, and no RDMA.",
+			"diagnosis, and the folder of a watch is one recording. This needs no root, and no RDMA.",
 		Example: "  rdmatrace report app.rdt\n" +
 			"  rdmatrace report --html stalls.html job/\n" +
+			"  rdmatrace report --since 2h /var/lib/rdmatrace\n" +
 			"  rdmatrace report --json --stall 200ms --fail-on rnr-retry,missed-wakeup app.rdt",
 		Args: needTraces,
 		RunE: func(cmd *cobra.Command, paths []string) error { return f.report(cmd, paths) },
@@ -44,7 +44,7 @@ func newReportCommand() *cobra.Command {
 	flags.BoolVar(&f.json, "json", false, "print JSON rather than text")
 	flags.BoolVar(&f.all, "all", false, "tell of every group of findings in full, and fold none into a line")
 	flags.StringVar(&f.html, "html", "", "also write a page with charts and a timeline to `OUT`")
-	flags.DurationVar(&f.stall, "stall", 0, "shortest wait that counts as a stall (default: the recording's)")
+	f.addTo(cmd)
 	flags.StringSliceVar(&f.failOn, "fail-on", nil, "exit with 3 if a finding has one of these `CAUSES`; 'any' is all but peer-late and straggler")
 	return cmd
 }
@@ -61,16 +61,13 @@ func (f *reportFlags) report(cmd *cobra.Command, paths []string) error {
 	if err != nil {
 		return err
 	}
-	if cmd.Flags().Changed("stall") && f.stall <= 0 {
-		return usageErrorf("--stall must be above 0, such as 10ms")
-	}
 	if cmd.Flags().Changed("html") && (f.html == "" || f.html == "-") {
 		return usageErrorf("--html needs the name of a file, such as stalls.html")
 	}
 	if slices.ContainsFunc(paths, func(input string) bool { return sameFile(f.html, input) }) {
 		return usageErrorf("%s is also an input: name another file with --html", f.html)
 	}
-	report, err := loadReport(cmd, paths, f.stall)
+	report, err := f.load(cmd, paths)
 	if err != nil {
 		return err
 	}
@@ -125,6 +122,10 @@ func failIfFound(report *diagnose.Report, fatal []rules.Cause) error {
 	if len(matched) == 0 {
 		return nil
 	}
+	count := 0
+	for _, f := range matched {
+		count += f.Count()
+	}
 	return exitError{exitMatched, fmt.Errorf("--fail-on matched %s; the first is finding %d (%s)",
-		units.Count(len(matched), "finding"), matched[0].ID, matched[0].Cause)}
+		units.Count(count, "finding"), matched[0].ID, matched[0].Cause)}
 }

@@ -28,6 +28,22 @@ func BenchmarkReport(b *testing.B) {
 	}
 }
 
+// BenchmarkMillionStalls runs report, and then bundle, on one trace in which every fourth round stalls. Run it alone.
+func BenchmarkMillionStalls(b *testing.B) {
+	file, err := os.Create(filepath.Join(b.TempDir(), "large.rdt"))
+	check(b, err)
+	defer file.Close()
+	tracetest.PingPong{Host: 1, Peer: 2, Events: 30_100_000, StallEvery: 4}.Write(b, file)
+	b.Run("report", func(b *testing.B) { measureReport(b, file.Name(), "Repeats are folded") })
+	b.Run("bundle", func(b *testing.B) {
+		before, _ := resourcesUsed(b)
+		check(b, runQuietly("bundle", "-o", "-", file.Name()))
+		after, peakKiB := resourcesUsed(b)
+		b.ReportMetric((after - before).Seconds(), "cpu-s/op")
+		b.ReportMetric(float64(peakKiB)/1024, "peak-MiB")
+	})
+}
+
 // BenchmarkMerge runs report on 256 traces of 400,000 events. Run it alone: the peak is the process's.
 func BenchmarkMerge(b *testing.B) { measureReport(b, tracetest.Job(b, 256, 400_000), rnrVerdict) }
 

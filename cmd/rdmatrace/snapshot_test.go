@@ -22,7 +22,7 @@ func printSnapshot(t *testing.T, asJSON bool, traces string) string {
 	var out bytes.Buffer
 	cmd := newSnapshotCommand()
 	cmd.SetOut(&out)
-	report, err := loadReport(cmd, []string{traces}, 0)
+	report, err := loadReport(cmd, []string{traces}, model.Options{})
 	check(t, err)
 	check(t, (&snapshotCommand{json: asJSON}).print(cmd, report))
 	return out.String()

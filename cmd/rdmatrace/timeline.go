@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -17,9 +16,9 @@ func init() { subcommands = append(subcommands, newTimelineCommand) }
 const mostContext = 100_000
 
 type timelineFlags struct {
+	readingFlags
 	timeline.Options
 	finding int
-	stall   time.Duration
 }
 
 func newTimelineCommand() *cobra.Command {
@@ -28,7 +27,7 @@ func newTimelineCommand() *cobra.Command {
 		Use:   "timeline [--finding ID] FILE...",
 		Short: "List the events around a stall, from all hosts",
 		Long: "List the events around one finding in traces, folders of traces or bundles, with times from its\n" +
-			"start and its gaps marked. Ids are those of 'report', given the same files and the same --stall.",
+			"start and its gaps marked. Ids are those of 'report', given the same files, --stall and window.",
 		Example: "  rdmatrace timeline app.rdt\n" +
 			"  rdmatrace timeline --finding 12 client.rdt server.rdt",
 		Args: needTraces,
@@ -38,7 +37,7 @@ func newTimelineCommand() *cobra.Command {
 	flags.IntVar(&f.finding, "finding", 0, "show the finding with this `ID` (default: the worst)")
 	flags.IntVar(&f.Context, "context", timeline.DefaultContext, "show `N` lines before the finding and after it")
 	flags.BoolVar(&f.All, "all", false, "include the threads and queues that have no part in the finding")
-	flags.DurationVar(&f.stall, "stall", 0, "shortest wait that counts as a stall (default: the recording's)")
+	f.addTo(cmd)
 	return cmd
 }
 
@@ -46,7 +45,7 @@ func (f *timelineFlags) run(cmd *cobra.Command, paths []string) error {
 	if f.Context < 0 || f.Context > mostContext {
 		return usageErrorf("--context must be from 0 to %d", mostContext)
 	}
-	report, err := loadForOutput(cmd, paths, f.stall)
+	report, err := f.loadForOutput(cmd, paths)
 	if err != nil {
 		return err
 	}

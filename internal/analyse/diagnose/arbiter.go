@@ -103,6 +103,10 @@ func (h hearing) objectTo(best bid) fact.Fact {
 		if sight := h.Sight(h.ownSignal()); h.Ongoing && sight.Interrupted() {
 			return rules.NewUnseen(h.ownSignal(), sight)
 		}
+		// A cause that is what remains when others are ruled out cannot be told from a small part of the stall.
+		if !best.Decisive && h.Host.MostlyUnknown(h.Span) && slices.ContainsFunc(best.Facts, isRuling) {
+			return rules.NewUnseen(h.ownSignal(), h.Sight(h.ownSignal()))
+		}
 		return nil
 	}
 	// Silence clears this end only where something would have been heard.
@@ -210,12 +214,17 @@ func (h hearing) clearOthers(winner bid, confidence Confidence) (facts rules.Fac
 		}
 	}
 	return slices.DeleteFunc(facts, func(f fact.Fact) bool {
-		if _, isRuling := f.(rules.RuledOut); isRuling {
+		if isRuling(f) {
 			return mayHaveFailed
 		}
 		// A confirmed fault leaves no room for others.
 		return isOpenQuestion(f) && confidence == Confirmed && winner.Class == rules.Fault
 	})
+}
+
+func isRuling(f fact.Fact) bool {
+	_, is := f.(rules.RuledOut)
+	return is
 }
 
 func isOpenQuestion(f fact.Fact) bool {

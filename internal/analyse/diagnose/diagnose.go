@@ -9,18 +9,20 @@ import (
 
 // Diagnose names the cause of every stall, hang and failure in a job.
 func Diagnose(job *merge.Job) *Report {
-	gathered := evidence.Gather(job)
+	d := newDocket(job)
+	job.Review(d.hear)
+	return newReport(job, d.close(), d.charges)
+}
+
+// findingsOf judges and links the stalls of one view. The findings have no words yet.
+func findingsOf(gathered *evidence.Job) []*Finding {
 	findings := judge(gathered.Stalls)
 	findings = append(findings, judge(gathered.Unslept())...)
 	findings = append(findings, judge(gathered.Unexplained())...)
 	findings, edges := untangle(gathered, append(findings, judge(gathered.Polls())...))
 	linkOutages(gathered, findings)
 	link(gathered, findings, edges)
-	namesHosts := job.SeveralMachines()
-	for _, f := range findings {
-		f.explain(namesHosts)
-	}
-	return newReport(job, findings)
+	return findings
 }
 
 // judge gives a finding for each stall that some rule claims.

@@ -31,6 +31,10 @@ func (r *Report) Doubts(causes []rules.Cause) (doubts []Doubt) {
 	for _, warning := range r.Job.Unread {
 		doubts = append(doubts, Doubt{"some traces could not be read", warning})
 	}
+	if gaps := r.Job.Gaps; len(gaps) > 0 {
+		doubts = append(doubts, Doubt{fmt.Sprintf("nothing is known of %s, %s in all", units.Count(len(gaps), "gap"), units.Duration(r.Job.Unrecorded())),
+			r.Job.DescribeGaps()})
+	}
 	signals := signalsBehind(causes)
 	for _, host := range r.Job.Hosts {
 		if doubt, found := holeIn(host, signals); found {
@@ -47,7 +51,7 @@ func (r *Report) Doubts(causes []rules.Cause) (doubts []Doubt) {
 }
 
 func cutOf(host *merge.Host, oneOfSeveral bool) (doubt Doubt, cut bool) {
-	if host.Complete {
+	if host.Complete || host.Window.End < host.End {
 		return doubt, false
 	}
 	doubt.Brief = "the trace was cut short"
@@ -86,6 +90,11 @@ func holeIn(host *merge.Host, signals []model.Signal) (doubt Doubt, found bool) 
 		subjects = append(subjects, model.DeviceSubject(device))
 	}
 	interruption := func(span model.Span) model.Sight {
+		if span.Start > host.Window.End {
+			return model.Sight{}
+		}
+		// A loss from before the window matters if it reaches into it.
+		span = model.Span{Start: max(span.Start, host.Window.Start), End: max(span.End, host.Window.Start)}
 		for _, subject := range subjects {
 			for _, signal := range signals {
 				if sight := host.Sight(subject, signal, span); sight.Interrupted() {

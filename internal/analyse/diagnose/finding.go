@@ -50,10 +50,17 @@ type Finding struct {
 	// Facts are the evidence. Words are made from them.
 	Facts []fact.Fact
 	fact.Words
+	// Folded is the repeats of its kind that are not listed. One finding of a kind stands for them all.
+	Folded Repeats
 
 	stall *evidence.Stall
 	rule  *rules.Rule
 	idle  bool
+	party *evidence.Party
+	// outlasts is true if it was not over when its recording was.
+	outlasts, explained, unlisted bool
+	// successor is the finding that tells of the same stall from beyond a gap, or nil.
+	successor *Finding
 	// otherCauses are the facts about causes other than its own, until they join Facts.
 	otherCauses []fact.Fact
 }
@@ -70,7 +77,7 @@ func newFinding(s *evidence.Stall, winner bid, confidence Confidence) *Finding {
 	if winner.AnyProcess {
 		f.PID, f.TID, f.Comm, f.Stack = 0, 0, "", nil
 	}
-	f.Rank = s.Job.RankOf(f.Host.Name, f.PID)
+	f.Rank, f.party = s.Job.RankOf(f.Host.Name, f.PID), s.Job.PartyOf(f.Host, f.PID)
 	return f
 }
 
@@ -89,6 +96,9 @@ func (f *Finding) Unfinished() string {
 	}
 	return "and not over"
 }
+
+// Time is when it began, by its own host's wall clock, as --since and --until are.
+func (f *Finding) Time() time.Time { return f.Host.WallTime(f.stall.Start) }
 
 // End is when the finding ended, or was last seen, on the job's clock.
 func (f *Finding) End() int64 { return f.Start + int64(f.Duration) }

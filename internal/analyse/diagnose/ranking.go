@@ -3,6 +3,7 @@ package diagnose
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -20,46 +21,51 @@ type Rank struct {
 	Consequent time.Duration
 }
 
-// rank charges each finding to where its root cause lies.
-func (r *Report) rank() {
-	hosts, pairs := map[string]*Rank{}, map[string]*Rank{}
-	charge := func(ranks map[string]*Rank, name string, f *Finding) {
-		if ranks[name] == nil {
-			ranks[name] = &Rank{Name: name}
-		}
-		ranks[name].Stalls++
-		ranks[name].Total += f.Duration
+// charges sums findings up by where their root causes lie.
+type charges struct{ hosts, pairs map[string]Rank }
+
+func newCharges() charges { return charges{map[string]Rank{}, map[string]Rank{}} }
+
+// add charges a finding, or with -1 takes that back.
+func (c charges) add(f *Finding, sign int) {
+	charge := func(ranks map[string]Rank, name string) {
+		rank, length := ranks[name], time.Duration(sign)*f.Duration
 		if f.CausedBy != nil {
-			ranks[name].Consequent += f.Duration
+			rank.Consequent += length
 		}
+		ranks[name] = Rank{name, rank.Stalls + sign, rank.Total + length, rank.Consequent}
 	}
-	for _, f := range r.Findings {
-		root := cmp.Or(f.CausedBy, f)
-		if root.Culprit != nil {
-			charge(hosts, root.Culprit.Name, f)
-		}
-		if root.QP != nil && (root.rule.OnTheWire || root.rule.Class == rules.Benign) {
-			charge(pairs, r.namePair(root), f)
-		}
+	root := cmp.Or(f.CausedBy, f)
+	if root.Culprit != nil {
+		charge(c.hosts, root.Culprit.Name)
 	}
-	r.HostRanking, r.PairRanking = sortRanks(hosts), sortRanks(pairs)
+	if root.QP != nil && (root.rule.OnTheWire || root.rule.Class == rules.Benign) {
+		charge(c.pairs, namePair(root.stall.Job.Job, root))
+	}
 }
 
-func (r *Report) namePair(f *Finding) string {
+func (r *Report) rank() {
+	all := newCharges()
+	maps.Copy(all.hosts, r.foldedCharges.hosts)
+	maps.Copy(all.pairs, r.foldedCharges.pairs)
+	for _, f := range r.Findings {
+		all.add(f, 1)
+	}
+	r.HostRanking, r.PairRanking = sortRanks(all.hosts), sortRanks(all.pairs)
+}
+
+func namePair(job *merge.Job, f *Finding) string {
 	ours := fmt.Sprint(f.Host.Name, " ", fact.QueueOf(merge.End{Host: f.Host, QP: f.QP}))
-	peer, traced := r.Job.Peer(f.QP)
+	peer, traced := job.Peer(f.QP)
 	if !traced {
-		return ours + " <-> " + fact.PeerOf(r.Job, f.QP).Address()
+		return ours + " <-> " + fact.PeerOf(job, f.QP).Address()
 	}
 	theirs := fmt.Sprint(peer.Host.Name, " ", fact.QueueOf(peer))
 	return min(ours, theirs) + " <-> " + max(ours, theirs)
 }
 
-func sortRanks(ranks map[string]*Rank) []Rank {
-	var sorted []Rank
-	for _, rank := range ranks {
-		sorted = append(sorted, *rank)
-	}
+func sortRanks(ranks map[string]Rank) []Rank {
+	sorted := slices.Collect(maps.Values(ranks))
 	slices.SortFunc(sorted, func(x, y Rank) int { return cmp.Or(cmp.Compare(y.Total, x.Total), cmp.Compare(x.Name, y.Name)) })
 	return sorted
 }

@@ -30,7 +30,7 @@ type Fold struct {
 func (f *Finding) ProgramStack() []event.Frame { return f.stall.ProgramStack() }
 
 // process is the finding's, or nil if it fits several.
-func (f *Finding) process() *evidence.Party { return f.stall.Job.PartyOf(f.Host, f.PID) }
+func (f *Finding) process() *evidence.Party { return f.party }
 
 // followers gives, for each root, the findings of its job's other ranks that it caused.
 func (r *Report) followers() map[*Finding][]*Finding {
@@ -99,7 +99,7 @@ func (g *Group) rankHeadline(followers map[*Finding][]*Finding, run time.Duratio
 	if cycle, is := factOf[rules.Cycle](f); is {
 		return fmt.Sprintf("%s waited for each other for %s: deadlock (%s)", units.Count(cycle.Size, "rank"), length, g.Confidence)
 	}
-	if gone, is := factOf[rules.WaitsForDeparted](f); is && len(g.Findings) == 1 {
+	if gone, is := factOf[rules.WaitsForDeparted](f); is && g.Count == 1 {
 		return fmt.Sprintf("%v %s, and %s waited on for %s (%s)", gone.Process, gone.Fate(), units.Count(len(waiters)+1, "rank"), length, g.Confidence)
 	}
 	if g.culprit == nil {
@@ -109,8 +109,8 @@ func (g *Group) rankHeadline(followers map[*Finding][]*Finding, run time.Duratio
 	if lagged, is := factOf[rules.Lagged](f); is {
 		why = lagged.String()
 	}
-	if len(g.Findings) > 1 {
-		how = fmt.Sprintf("%d times, for %s of a %s run (%d%%)", len(g.Findings), units.Duration(g.Total), units.Duration(run), 100*g.Total/max(run, g.Total))
+	if g.Count > 1 {
+		how = fmt.Sprintf("%d times, for %s of a %s run (%d%%)", g.Count, units.Duration(g.Total), units.Duration(run), 100*g.Total/max(run, g.Total))
 	}
 	if rivals, are := factOf[rules.Candidates](f); are {
 		return fmt.Sprintf("%v, one of %d candidates, held up %s %s: %s (%s)", fact.ProcessOf(g.culprit), rivals.Count+1, units.Count(len(waiters), "rank"), how, why, g.Confidence)

@@ -24,6 +24,8 @@ type Report struct {
 	Caveat string
 	// Findings are in time order, with ids from 1.
 	Findings []*Finding
+	// Folded counts the repeats that are in the groups' and the rankings' figures, but not in Findings.
+	Folded int
 	// Groups gathers repeats. Root causes come first, the costliest at the head.
 	Groups []*Group
 	// Latency sums the hosts' histograms by stage and driver.
@@ -33,7 +35,8 @@ type Report struct {
 	// HostRanking and PairRanking order the culprits by the stall time that they caused.
 	HostRanking, PairRanking []Rank
 
-	run time.Duration
+	run           time.Duration
+	foldedCharges charges
 }
 
 // Group is the findings that share a cause and a confidence.
@@ -48,7 +51,9 @@ type Group struct {
 	Headline string
 	Findings []*Finding
 	Longest  *Finding
-	Total    time.Duration
+	// Count and Total include the repeats that were folded.
+	Count int
+	Total time.Duration
 	// Folds has the ranks that took part in Longest, by their stacks.
 	Folds []Fold
 
@@ -87,14 +92,15 @@ const (
 	dwarfingFactor = 20
 )
 
-func newReport(job *merge.Job, findings []*Finding) *Report {
-	r := &Report{Job: job, Findings: findings, run: runTime(job)}
+func newReport(job *merge.Job, findings []*Finding, folded charges) *Report {
+	r := &Report{Job: job, Findings: findings, run: runTime(job), foldedCharges: folded}
 	slices.SortStableFunc(findings, func(x, y *Finding) int {
 		return cmp.Or(cmp.Compare(x.Start, y.Start), cmp.Compare(y.rule.Class, x.rule.Class))
 	})
 	for i, f := range findings {
-		f.ID = i + 1
+		f.ID, r.Folded = i+1, r.Folded+f.Folded.Count
 	}
+	r.warnOfFolding()
 	var latencies []*model.Latency
 	for _, host := range job.Hosts {
 		latencies = append(latencies, host.Latency...)
@@ -124,9 +130,9 @@ func (r *Report) group() {
 			r.Groups = append(r.Groups, &Group{Cause: f.Cause, Confidence: f.Confidence, Consequence: f.CausedBy != nil, Longest: f, culprit: culprits[f]})
 		}
 		g := r.Groups[i]
-		g.Findings, g.Total = append(g.Findings, f), g.Total+f.Duration
+		g.Findings, g.Count, g.Total = append(g.Findings, f), g.Count+f.Count(), g.Total+f.Total()
 		for _, other := range followers[f] {
-			g.caused += other.Duration
+			g.caused += other.Total()
 		}
 		if f.Duration > g.Longest.Duration {
 			g.Longest, g.Confidence = f, f.Confidence
@@ -178,20 +184,20 @@ func (g *Group) headline(run time.Duration) string {
 		title += fmt.Sprintf(" (%s)", g.Confidence)
 	}
 	if g.Cause.IsFailure() {
-		return fmt.Sprintf("%s: %s", units.Count(len(g.Findings), "failure"), title)
+		return fmt.Sprintf("%s: %s", units.Count(g.Count, "failure"), title)
 	}
 	noun, total := "stall", units.Duration(g.Total)
 	if !slices.ContainsFunc(g.Findings, func(f *Finding) bool { return !f.Ongoing }) {
 		noun = "unfinished wait"
 	}
 	if g.Total == 0 {
-		return fmt.Sprintf("%s of unknown length in a %s run: %s", units.Count(len(g.Findings), noun), units.Duration(run), title)
+		return fmt.Sprintf("%s of unknown length in a %s run: %s", units.Count(g.Count, noun), units.Duration(run), title)
 	}
 	if slices.ContainsFunc(g.Findings, func(f *Finding) bool { return f.Estimated }) {
 		total = "about " + total
 	}
 	if g.Total > run {
-		return fmt.Sprintf("%s, %s in all, in a %s run: %s", units.Count(len(g.Findings), noun), total, units.Duration(run), title)
+		return fmt.Sprintf("%s, %s in all, in a %s run: %s", units.Count(g.Count, noun), total, units.Duration(run), title)
 	}
-	return fmt.Sprintf("%s, %s of a %s run: %s", units.Count(len(g.Findings), noun), total, units.Duration(run), title)
+	return fmt.Sprintf("%s, %s of a %s run: %s", units.Count(g.Count, noun), total, units.Duration(run), title)
 }

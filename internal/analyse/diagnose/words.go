@@ -38,7 +38,7 @@ func (f *Finding) explain(namesHosts bool) {
 	slices.SortStableFunc(t.Story, func(x, y fact.Moment) int { return cmp.Compare(x.Time, y.Time) })
 	// Two rules may leave the same question open.
 	t.NotExcluded = slices.Compact(t.NotExcluded)
-	f.Words = t.Words
+	f.Words, f.explained = t.Words, true
 }
 
 // tellCountedRetries adds the retries that came before a failure, where only counters show them and no claim rests on them.

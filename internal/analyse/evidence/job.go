@@ -55,6 +55,16 @@ func Gather(job *merge.Job) *Job {
 	return j
 }
 
+// Release lets go of the stalls and their indexes, so that a finding that is kept does not keep all the others.
+func (j *Job) Release() {
+	if j.known != nil {
+		for _, p := range j.known.all {
+			p.sleeps = nil
+		}
+	}
+	*j = Job{Job: j.Job}
+}
+
 // OnClockOf converts a span of one host to another's clock.
 func OnClockOf(to, from *merge.Host, span model.Span) model.Span {
 	return model.Span{

@@ -94,7 +94,7 @@ func (s *Stall) worstSight(signal model.Signal, span model.Span) model.Sight {
 		// An error entry that says more may come with the next reading.
 		span.End += int64(readingSlack(s.Host))
 	}
-	span = model.Span{Start: max(span.Start, s.Host.Start), End: min(span.End, s.Host.End)}
+	span = s.Host.Clip(span)
 	subject := s.Subject
 	if s.Wait == nil || !signal.PerDevice() {
 		return s.Host.Sight(subject, signal, span)

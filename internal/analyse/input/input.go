@@ -36,6 +36,8 @@ type Trace struct {
 	gzipped bool
 	// member is nil outside a bundle.
 	member *member
+	// later holds the segments that follow it without a break, once it has been stitched.
+	later []Trace
 }
 
 // Find expands paths. Its warnings are sentences about bundles that could be read only in part.
@@ -52,7 +54,7 @@ func Find(paths []string) (traces []Trace, warnings []string, err error) {
 	return traces, warnings, nil
 }
 
-// Open reads the trace from its start.
+// Open reads the bytes of the trace, or of its first segment.
 func (t Trace) Open() (io.ReadCloser, error) {
 	file, err := os.Open(t.Path)
 	if err != nil {

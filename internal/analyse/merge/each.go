@@ -7,6 +7,8 @@ import (
 	"io"
 	"math"
 
+	"github.com/rdmatrace/rdmatrace/internal/analyse/input"
+	"github.com/rdmatrace/rdmatrace/internal/schema/event"
 	"github.com/rdmatrace/rdmatrace/trace"
 )
 
@@ -24,15 +26,28 @@ const (
 //
 // An event that was written more than a thousand places late may be visited late.
 func (j *Job) Each(from, to int64, visit func(*Host, *trace.Event) error) error {
+	return j.each(from, to, false, visit)
+}
+
+// EachShown is Each for the job's window. The objects that were made before it are introduced at its start.
+func (j *Job) EachShown(visit func(*Host, *trace.Event) error) error {
+	return j.each(math.MinInt64, math.MaxInt64, j.Dated(), visit)
+}
+
+func (j *Job) each(from, to int64, narrow bool, visit func(*Host, *trace.Event) error) error {
 	var streams streamHeap
 	for i, host := range j.Hosts {
-		file, err := host.Source.Open()
+		events, err := host.Source.Events()
 		if err != nil {
 			return fmt.Errorf("%s: %w", host.Source.Name, err)
 		}
-		defer file.Close()
-		s := &stream{host: host, index: i, from: from, to: to, lookahead: max(lookaheadBudget/len(j.Hosts), minLookahead)}
-		if err := s.start(file); err != nil {
+		defer events.Close()
+		s := &stream{host: host, index: i, from: from, to: to, reader: events, lookahead: max(lookaheadBudget/len(j.Hosts), minLookahead)}
+		if s.opens = math.MinInt64; narrow {
+			shown := host.onJobClock(host.Shown())
+			s.opens, s.to = shown.Start, shown.End
+		}
+		if err := s.start(); err != nil {
 			return fmt.Errorf("%s: %w", host.Source.Name, err)
 		}
 		if s.queue.size() > 0 {
@@ -60,35 +75,30 @@ func (j *Job) Each(from, to int64, visit func(*Host, *trace.Event) error) error 
 
 // Kinds describes the kinds of event in the host's trace, which may be newer than this program.
 func (h *Host) Kinds() ([]trace.Schema, error) {
-	file, err := h.Source.Open()
+	events, err := h.Source.Events()
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", h.Source.Name, err)
 	}
-	defer file.Close()
-	reader, err := trace.NewReader(file)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", h.Source.Name, err)
-	}
-	return reader.Header().Kinds, nil
+	defer events.Close()
+	return events.Header().Kinds, nil
 }
 
 // stream is one host's events within a window, sorted.
 type stream struct {
-	host      *Host
-	index     int
-	from, to  int64
+	host     *Host
+	index    int
+	from, to int64
+	// opens is the time before which only the events that describe objects are wanted.
+	opens     int64
 	lookahead int
 	// reader is nil once it is used up.
-	reader *trace.Reader
+	reader *input.Events
 	queue  eventQueue
 	// head is the time of the queue's first event.
 	head int64
 }
 
-func (s *stream) start(file io.Reader) (err error) {
-	if s.reader, err = trace.NewReader(file); err != nil {
-		return err
-	}
+func (s *stream) start() error {
 	// The bounds are kept from overflowing, and widened to cover rounding.
 	const far, rounding = math.MaxInt64 / 4, 16
 	local := func(time int64) int64 { return s.host.Clock.FromJob(max(-far, min(far, time))) }
@@ -104,7 +114,8 @@ func (s *stream) fill() error {
 			s.reader = nil
 		} else if err != nil {
 			return err
-		} else if e.Time = s.host.Clock.ToJob(e.Time); e.Time >= s.from && e.Time <= s.to {
+		} else if e.Time = s.host.Clock.ToJob(e.Time); e.Time >= s.from && e.Time <= s.to && (e.Time >= s.opens || event.DescribesObject(e.Kind)) {
+			e.Time = max(e.Time, s.opens)
 			s.queue.pushSpare()
 		}
 	}

@@ -18,12 +18,17 @@ type Job struct {
 	Unread []string
 	// AskedThreshold is the shortest stall that the user asked for, or 0. Some hosts may have a longer one.
 	AskedThreshold time.Duration
+	// Window is the time that the user asked about, and Gaps are what watches lack of it.
+	Window model.Window
+	Gaps   []Gap
+	// InMemory is true of a job that cannot be read again.
+	InMemory bool
 
 	peers     map[*model.QP]End
 	vacancies map[*model.QP]*Host
 }
 
-// Host is one trace of a job.
+// Host is one trace of a job, or one unbroken stretch of a watch's segments.
 type Host struct {
 	*model.Summary
 	// Name is unique to a machine: traces from one boot share it, and namesakes get a suffix.
@@ -31,8 +36,16 @@ type Host struct {
 	Clock Clock
 	// Source is where the trace can be read again.
 	Source input.Trace
+	// Previous is the stretch of the same watch that came before a gap, or nil.
+	Previous *Host
 
 	machine *machine
+	// recorded is on the job's clock, and is set for a review.
+	recorded model.Span
+}
+
+func (h *Host) onJobClock(span model.Span) model.Span {
+	return model.Span{Start: h.Clock.ToJob(span.Start), End: h.Clock.ToJob(span.End)}
 }
 
 // End is one end of a connection.
@@ -52,19 +65,22 @@ func (j *Job) SeveralMachines() bool {
 	return slices.ContainsFunc(j.Hosts, func(host *Host) bool { return host.Name != j.Hosts[0].Name })
 }
 
-// Span covers every recording, on the job's clock.
+// Span covers what every recording has of the window, on the job's clock.
 func (j *Job) Span() model.Span {
-	span := model.Span{Start: j.Hosts[0].Start, End: j.Hosts[0].End}
+	span := j.Hosts[0].Shown()
 	for _, host := range j.Hosts {
-		span.Start, span.End = min(span.Start, host.Clock.ToJob(host.Start)), max(span.End, host.Clock.ToJob(host.End))
+		shown := host.onJobClock(host.Shown())
+		span.Start, span.End = min(span.Start, shown.Start), max(span.End, shown.End)
 	}
 	return span
 }
 
 // WallTime is what the first host's wall clock read at a time on the job's clock.
-func (j *Job) WallTime(at int64) time.Time {
-	meta := &j.Hosts[0].Meta
-	return time.Unix(0, at-meta.Start+meta.WallStart).UTC()
+func (j *Job) WallTime(at int64) time.Time { return j.Hosts[0].WallTime(at) }
+
+// Dated reports whether its reader will think in times of day, as of a watch or a window.
+func (j *Job) Dated() bool {
+	return !j.Window.Open() || slices.ContainsFunc(j.Hosts, func(host *Host) bool { return host.Watched() })
 }
 
 // ErrorBetween bounds the error in the time between an event of a and an event of b. It is 0 on one

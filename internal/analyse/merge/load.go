@@ -1,6 +1,7 @@
 package merge
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -17,6 +18,12 @@ import (
 
 // maxWorkers bounds the memory that summarising takes on a machine with many cores.
 const maxWorkers = 16
+
+// The traces of a job share a budget of waits, retries and states. Judging takes about 3 KB for each.
+const (
+	jobBudget   = 1 << 15
+	leastBudget = 1 << 10
+)
 
 // Load makes a job of traces, folders of traces and bundles. A trace that cannot answer for so low
 // a threshold is judged by its own, with a warning.
@@ -38,10 +45,15 @@ func LoadTraces(sources []input.Trace, options model.Options) (*Job, error) {
 	if len(sources) == 0 {
 		return nil, errors.New("no trace was named")
 	}
-	job := &Job{AskedThreshold: options.Threshold}
+	job := &Job{AskedThreshold: options.Threshold, Window: options.Window}
+	sources, earliest := input.Stitch(sources, options.Window.Since, options.Window.Until)
+	options.Budget = cmp.Or(options.Budget, max(jobBudget/max(len(sources), 1), leastBudget))
+	outside := extent{first: earliest}
 	summaries, errs := summarizeAll(sources, options)
 	for i, from := range sources {
 		switch {
+		case errs[i] == nil && summaries[i].Shown().Duration() < 0:
+			outside.add(summaries[i])
 		case errs[i] == nil:
 			job.Hosts = append(job.Hosts, &Host{Summary: summaries[i], Source: from})
 		case from.Listed && (errors.Is(errs[i], trace.ErrNotTrace) || errors.Is(errs[i], trace.ErrBadHeader)):
@@ -51,18 +63,28 @@ func LoadTraces(sources []input.Trace, options model.Options) (*Job, error) {
 			return nil, fmt.Errorf("%s: %w", from.Name, errs[i])
 		}
 	}
-	if len(job.Hosts) == 0 {
+	switch {
+	case len(job.Hosts) > 0:
+	case !outside.first.IsZero():
+		return nil, outside.missed(options.Window)
+	case len(sources) == 0:
+		return nil, errors.New("the traces were removed while their folder was being read; try again")
+	default:
 		return nil, fmt.Errorf("%s: %w", sources[0].Name, errs[0])
 	}
 	job.Unread = slices.Clone(job.Warnings)
 	job.join()
 	job.warnOfFloors(options.Threshold)
+	if !job.Window.Open() {
+		job.warnf("This is only of the time %s.", describeWindow(job.Window))
+	}
+	job.findGaps(earliest)
 	return job, nil
 }
 
 // Of makes a job of summaries that are in memory, and so cannot be read again.
 func Of(summaries ...*model.Summary) *Job {
-	job := &Job{}
+	job := &Job{InMemory: true}
 	for _, summary := range summaries {
 		job.Hosts = append(job.Hosts, &Host{Summary: summary})
 	}
@@ -88,6 +110,10 @@ func summarizeAll(sources []input.Trace, options model.Options) ([]*model.Summar
 // summarizeAboveFloor may read twice: that a recording fell back on stalls only shows late in it.
 func summarizeAboveFloor(from input.Trace, options model.Options) (*model.Summary, error) {
 	summary, err := summarize(from, options)
+	if err == nil && summary.Shown().Duration() < 0 {
+		// Only its dates are of use, and a folder may hold many such.
+		return &model.Summary{Meta: summary.Meta, Start: summary.Start, End: summary.End, Window: summary.Window}, nil
+	}
 	if err != nil || summary.Threshold >= summary.Floor() {
 		return summary, err
 	}
@@ -114,16 +140,12 @@ func (j *Job) warnOfFloors(asked time.Duration) {
 }
 
 func summarize(from input.Trace, options model.Options) (*model.Summary, error) {
-	file, err := from.Open()
+	events, err := from.Events()
 	if err != nil {
 		return nil, err
 	}
-	defer file.Close()
-	reader, err := trace.NewReader(file)
-	if err != nil {
-		return nil, err
-	}
-	return model.Summarize(reader, options)
+	defer events.Close()
+	return model.Summarize(events, options)
 }
 
 // join turns a list of hosts into a job. Pairing and alignment need each other: the pairs that prove
@@ -140,6 +162,7 @@ func (j *Job) join() {
 	}
 	j.peers = p.peers()
 	j.findVacancies(p)
+	j.chainStretches()
 	j.warnOfTwins(p)
 	j.warnOfUnpaired(p, machines)
 	j.warnOfClocks(machines)

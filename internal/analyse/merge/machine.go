@@ -25,18 +25,26 @@ type machine struct {
 // findMachines groups the hosts by boot, and names them.
 func (j *Job) findMachines() []*machine {
 	var machines []*machine
-	boots, taken := map[string]*machine{}, map[string]int{}
+	boots, taken, watched := map[string]*machine{}, map[string]int{}, map[string]*Host{}
 	for _, host := range j.Hosts {
 		facts := &host.Meta.Host
 		m := boots[facts.BootID]
 		if m == nil || facts.BootID == "" {
-			m = &machine{name: j.uniqueName(host, taken), index: len(machines), start: host.Start, end: host.End}
+			m = &machine{index: len(machines), start: host.Start, end: host.End}
+			if before := watched[facts.Name]; host.Watched() && before != nil && before.WallTime(before.End).Before(host.WallTime(host.Start)) {
+				// A watch goes on after a reboot.
+				m.name = before.Name
+			} else {
+				m.name = j.uniqueName(host, taken)
+			}
 			boots[facts.BootID] = m
 			machines = append(machines, m)
 		}
 		m.hosts = append(m.hosts, host)
 		m.start, m.end = min(m.start, host.Start), max(m.end, host.End)
-		host.machine, host.Name = m, m.name
+		if host.machine, host.Name = m, m.name; host.Watched() {
+			watched[facts.Name] = host
+		}
 	}
 	return machines
 }

@@ -59,7 +59,7 @@ func newPairing(hosts []*Host) *pairing {
 			}
 			p.endpoints = append(p.endpoints, &endpoint{
 				End: End{host, qp}, own: ports[port], dest: destinationOf(qp),
-				start: startOf(qp), end: cmp.Or(qp.Destroyed, host.End), order: len(p.endpoints),
+				start: max(startOf(qp), host.Start), end: cmp.Or(qp.Destroyed, host.End), order: len(p.endpoints),
 			})
 		}
 	}

@@ -43,7 +43,8 @@ func (j *Job) findVacancies(p *pairing) {
 			continue
 		}
 		for _, id := range there {
-			if id.host.KnowsEveryQP() && id.host.Clock.ToJob(id.host.End)+int64(sameOccasion) > e.Host.Clock.ToJob(e.Host.Start) {
+			// A replay may not have reached a host's first event yet.
+			if id.host.Events > 0 && id.host.KnowsEveryQP() && id.host.Clock.ToJob(id.host.End)+int64(sameOccasion) > e.Host.Clock.ToJob(e.Host.Start) {
 				j.vacancies[e.QP] = id.host
 			}
 		}

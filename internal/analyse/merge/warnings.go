@@ -32,7 +32,8 @@ func (j *Job) warnOfTwins(p *pairing) {
 
 // warnOfUnpaired says why connections have one end only. With a single trace that is no surprise.
 func (j *Job) warnOfUnpaired(p *pairing, machines []*machine) {
-	if len(j.Hosts) == 1 {
+	resumed := len(slices.DeleteFunc(slices.Clone(j.Hosts), func(host *Host) bool { return host.Previous == nil }))
+	if len(j.Hosts)-resumed == 1 {
 		return
 	}
 	absent, unmatched := map[string]bool{}, map[string]bool{}
@@ -56,7 +57,8 @@ func (j *Job) warnOfUnpaired(p *pairing, machines []*machine) {
 	if len(absent) > 0 {
 		j.warnf("No trace is from the peer at %s: record there too, to see both ends.", list(absent))
 	}
-	if len(unmatched) > 0 {
+	// A QP whose peer has several stretches is paired with each in turn, later.
+	if len(unmatched) > 0 && resumed == 0 {
 		j.warnf("Some connections to %s match no QP recorded there: the traces may be from different runs.", list(unmatched))
 	}
 }
@@ -64,7 +66,7 @@ func (j *Job) warnOfUnpaired(p *pairing, machines []*machine) {
 func (j *Job) warnOfClocks(machines []*machine) {
 	guessed := map[string]bool{}
 	for _, m := range machines {
-		if m.clock.WallClock {
+		if m.clock.WallClock && m.name != machines[0].name {
 			guessed[m.name] = true
 		}
 	}

@@ -183,7 +183,7 @@ func (s *Summarizer) describeConnections() []*Latency {
 		byDriver := map[string]*Latency{}
 		for _, c := range s.summary.Connections {
 			duration, passed := phase.duration(c)
-			if !passed || c.Bystander != 0 {
+			if !passed || c.Bystander != 0 || !s.summary.Window.Touches(Span{c.Steps[0].Time, c.Steps[len(c.Steps)-1].Time}) {
 				continue
 			}
 			if byDriver[c.driver] == nil {

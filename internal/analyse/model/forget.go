@@ -9,12 +9,7 @@ import (
 func (s *Summarizer) Forget(time int64) {
 	summary := &s.summary
 	gone := func(qp *QP) bool { return qp.Destroyed != 0 && qp.Destroyed < time }
-	earlier := func(t int64) bool { return t < time }
 
-	summary.Waits = slices.DeleteFunc(summary.Waits, func(w *Wait) bool {
-		t := s.threads[w.TID]
-		return w.End < time && (t == nil || t.open != w)
-	})
 	summary.Failures = slices.DeleteFunc(summary.Failures, func(f *Failure) bool { return max(f.Time, f.Restored) < time })
 	summary.forgetLosses(time)
 	summary.Absences = slices.DeleteFunc(summary.Absences, func(absence Span) bool { return absence.End < time })
@@ -24,13 +19,25 @@ func (s *Summarizer) Forget(time int64) {
 		process.FailedVerbs = slices.DeleteFunc(process.FailedVerbs, func(f *FailedVerb) bool { return f.Over != 0 && f.Over < time })
 		process.Unread = slices.DeleteFunc(process.Unread, func(u *Unread) bool { return u.Over != 0 && u.End < time })
 	}
-	clear(s.stacks)
 	s.forgetSamples(time)
 	s.forgetConnections(time)
 	s.forgetStates(time)
 	for cq := range s.cqs.Values() {
 		cq.QPs = slices.DeleteFunc(cq.QPs, gone)
 	}
+	s.forgetStalls(time)
+}
+
+// forgetStalls drops the waits and the evidence that ended before time, and keeps every object.
+func (s *Summarizer) forgetStalls(time int64) {
+	summary := &s.summary
+	earlier := func(t int64) bool { return t < time }
+	summary.Waits = slices.DeleteFunc(summary.Waits, func(w *Wait) bool {
+		t := s.threads[w.TID]
+		return w.End < time && (t == nil || t.open != w)
+	})
+	clear(s.stacks)
+	s.eachHistory(func(h history) { h.forget(time) })
 	for _, port := range summary.Ports {
 		port.Steps = slices.DeleteFunc(port.Steps, func(step *CounterStep) bool { return step.End < time })
 	}

@@ -104,24 +104,15 @@ func (s *Summarizer) extendStates() {
 	}
 }
 
+// forgetStates drops the histories of shared queues and threads that are gone.
 func (s *Summarizer) forgetStates(time int64) {
-	for _, qp := range s.summary.QPs {
-		qp.Sends.forget(time)
-		qp.Receives.forget(time)
-	}
 	for number, shared := range s.sharedQueues {
 		if !slices.ContainsFunc(s.summary.QPs, func(qp *QP) bool { return qp.Receives == shared }) && shared.toldSince(s.summary.End) < time {
 			delete(s.sharedQueues, number)
 		}
 	}
-	for cq := range s.cqs.Values() {
-		cq.Entries.forget(time)
-	}
 	for _, process := range s.summary.Processes {
 		process.Threads = slices.DeleteFunc(process.Threads, func(t *Thread) bool { return t.Exited != 0 && t.Exited < time })
-		for _, t := range process.Threads {
-			t.Activities.forget(time)
-		}
 	}
 }
 

@@ -83,7 +83,7 @@ func (s *Summary) Sight(subject Subject, signal Signal, span Span) Sight {
 		return sight
 	}
 	switch {
-	case span.Start < s.Start || span.End > s.End:
+	case !s.covers(span):
 		sight.Gap = GapNotRecorded
 	case from.sampled && s.absentForHalfOf(span):
 		sight.Gap = GapRecorderStopped

@@ -24,15 +24,27 @@ type Options struct {
 	NoLatency bool
 	// Sieved says that routine events are missing, whatever the header says.
 	Sieved bool
+	Window Window
+	// Budget is about how many waits, retries and states Summarize may hold, or 0 for all.
+	Budget int
+}
+
+// Events is a *trace.Reader, or several read as one.
+type Events interface {
+	Header() trace.Header
+	Next(*trace.Event) error
+	Complete() bool
+	Damage() []trace.Damage
 }
 
 // Summarize reads a trace to its end.
-func Summarize(r *trace.Reader, opts Options) (*Summary, error) {
+func Summarize(r Events, opts Options) (*Summary, error) {
 	var meta event.Meta
 	if err := json.Unmarshal(r.Header().Meta, &meta); err != nil {
 		return nil, fmt.Errorf("the trace's header is damaged: %w", err)
 	}
 	s := NewSummarizer(meta, opts)
+	shedder := shedder{budget: opts.Budget}
 	var e trace.Event
 	for {
 		err := r.Next(&e)
@@ -42,16 +54,20 @@ func Summarize(r *trace.Reader, opts Options) (*Summary, error) {
 		if err != nil {
 			return nil, err
 		}
-		s.Add(&e)
+		if s.Add(&e); opts.Budget > 0 && s.summary.Events >= shedder.due {
+			shedder.check(s)
+		}
 	}
 	summary := s.Summary()
 	summary.noteFileState(r)
 	return summary, nil
 }
 
-func (s *Summary) noteFileState(r *trace.Reader) {
-	s.Complete = r.Complete() && !s.Noted(event.TopicSizeLimitReached)
-	if !r.Complete() {
+func (s *Summary) noteFileState(r Events) {
+	// A watch's newest segment is still being written, and what follows a killed one is a gap.
+	closed := r.Complete() || s.Watched()
+	s.Complete = closed && !s.Noted(event.TopicSizeLimitReached)
+	if !closed {
 		s.Warnings = append(s.Warnings, "the trace was cut short, and is read up to its last whole frame")
 	}
 	for _, damage := range r.Damage() {
@@ -121,7 +137,7 @@ func NewSummarizer(meta event.Meta, opts Options) *Summarizer {
 	return &Summarizer{
 		summary: Summary{
 			Meta: meta, Start: meta.Start, End: meta.Start, Threshold: threshold,
-			Processes: map[int64]*Process{},
+			Processes: map[int64]*Process{}, Window: opts.Window.on(&meta), budget: opts.Budget,
 		},
 		threshold:    int64(threshold),
 		noLatency:    opts.NoLatency,
@@ -203,7 +219,9 @@ func (s *Summarizer) addRecorderEvent(e *trace.Event) {
 			s.addNotedRemoval(note)
 		}
 	case event.KindHistogram:
-		s.addHistogram(event.As[event.Histogram](e), e.Text)
+		if histogram := event.As[event.Histogram](e); s.summary.Window.Touches(Span{e.Time - histogram.Window, e.Time}) {
+			s.addHistogram(histogram, e.Text)
+		}
 	case event.KindFacts:
 		var closing facts.Closing
 		if json.Unmarshal([]byte(e.Text), &closing) == nil {

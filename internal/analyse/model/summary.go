@@ -19,6 +19,10 @@ type Summary struct {
 	Closing *facts.Closing
 	// Start and End bound the recording.
 	Start, End int64
+	// Window is the time that was asked about. Stalls outside it are summarised too, but not counted in Latency.
+	Window Span
+	// Cuts are the times at which the stalls so far were dropped, to stay within the budget. A Replay then has them.
+	Cuts       []int64
 	Events     int64
 	LostEvents int64
 	Complete   bool
@@ -44,8 +48,11 @@ type Summary struct {
 	// Processes holds those that used RDMA.
 	Processes map[int64]*Process
 
-	notes  noteIndex
-	losses map[lossScope]*lossList
+	// shedBefore is the time before which evidence was dropped, or 0.
+	shedBefore int64
+	budget     int
+	notes      noteIndex
+	losses     map[lossScope]*lossList
 }
 
 // Process is a traced process.

@@ -131,7 +131,9 @@ func (s *Summarizer) addNotify(time int64, e *event.Notify) {
 	if cq.stages.path != e.Path {
 		cq.stages = s.stageSet(stageKey{e.Path, cq.Device})
 	}
-	cq.stages.recordNotify(e)
+	if s.summary.Window.Contains(time) {
+		cq.stages.recordNotify(e)
+	}
 	cq.lastNotify = time
 	s.noteWork(cq.PID, time)
 	if c := cq.channel; c != nil {
@@ -153,7 +155,9 @@ func (s *Summarizer) addWait(time int64, e *event.Wait) {
 	s.addVerbResult(time, e)
 	c := s.channels.Get(e.Channel)
 	if e.Verb.OnChannel() && e.Flags == 0 {
-		s.stagesOf(c).recordWait(e)
+		if s.summary.Window.Touches(Span{time - e.Duration, time}) {
+			s.stagesOf(c).recordWait(e)
+		}
 		if c != nil {
 			c.reader, c.awaited = e.TID, true
 		}

@@ -23,9 +23,14 @@ func Duration(d time.Duration) string {
 		return fmt.Sprintf("%.1f ms", float64(d)/1e6)
 	case d < 10*time.Second:
 		return fmt.Sprintf("%.2f s", d.Seconds())
+	case d < 2*time.Hour:
+		return fmt.Sprintf("%.1f s", d.Seconds())
 	}
-	return fmt.Sprintf("%.1f s", d.Seconds())
+	return fmt.Sprintf("%.1f h", d.Hours())
 }
+
+// Time gives a moment in a form that --since takes: 2026-01-31 14:05:09 UTC.
+func Time(t time.Time) string { return t.UTC().Format(time.DateTime) + " UTC" }
 
 // Timer gives a protocol timer in milliseconds, as the standard's tables do: 655.36 ms.
 func Timer(d time.Duration) string {

@@ -9,6 +9,7 @@ import (
 	"path"
 	"path/filepath"
 	"regexp"
+	"strings"
 
 	"github.com/rdmatrace/rdmatrace/internal/analyse/diagnose"
 	"github.com/rdmatrace/rdmatrace/internal/analyse/input"
@@ -41,8 +42,10 @@ func Write(w io.Writer, report *diagnose.Report) error {
 		}
 	}
 	for i, host := range report.Job.Hosts {
-		if err := a.addTrace(traceName(i, host.Meta.Host.Name), host.Source); err != nil {
-			return err
+		for n, part := range host.Source.Parts() {
+			if err := a.addTrace(partName(i, n, host.Meta.Host.Name), part); err != nil {
+				return err
+			}
 		}
 	}
 	return a.close()
@@ -60,12 +63,15 @@ func WriteRedacted(w io.Writer, job *merge.Job, options model.Options) error {
 		return fmt.Errorf("%w; set TMPDIR to a folder with room for the traces", err)
 	}
 	defer remove()
-	traces := make([]input.Trace, len(job.Hosts))
+	var traces []input.Trace
 	for i, host := range job.Hosts {
-		name := traceName(i, redactor.HostName(host))
-		traces[i] = input.Trace{Name: name, Path: filepath.Join(scratch, path.Base(name))}
-		if traces[i].Size, err = rewrite(traces[i].Path, redactor, host); err != nil {
-			return err
+		for n, part := range host.Source.Parts() {
+			name := partName(i, n, redactor.HostName(host))
+			clean := input.Trace{Name: name, Path: filepath.Join(scratch, path.Base(name))}
+			if clean.Size, err = rewrite(clean.Path, redactor, host, part); err != nil {
+				return err
+			}
+			traces = append(traces, clean)
 		}
 	}
 	redacted, err := merge.LoadTraces(traces, options)
@@ -75,12 +81,12 @@ func WriteRedacted(w io.Writer, job *merge.Job, options model.Options) error {
 	return Write(w, diagnose.Diagnose(redacted))
 }
 
-func rewrite(path string, redactor *redact.Redactor, host *merge.Host) (size int64, err error) {
+func rewrite(path string, redactor *redact.Redactor, host *merge.Host, part input.Trace) (size int64, err error) {
 	file, err := os.Create(path)
 	if err != nil {
 		return 0, err
 	}
-	if err = redactor.Rewrite(file, host); err == nil {
+	if err = redactor.Rewrite(file, host, part); err == nil {
 		size, err = file.Seek(0, io.SeekCurrent)
 	}
 	return size, errors.Join(err, file.Close())
@@ -91,6 +97,15 @@ var unsafeInName = regexp.MustCompile(`[^A-Za-z0-9._-]`)
 // traceName keeps the traces in their order, since the first gives the job its clock.
 func traceName(index int, host string) string {
 	return fmt.Sprintf("%s/%04d-%.64s%s", input.BundleFolder, index, unsafeInName.ReplaceAllString(host, "_"), input.Extension)
+}
+
+// partName numbers the segments of a stretch after its first.
+func partName(index, part int, host string) string {
+	name := traceName(index, host)
+	if part == 0 {
+		return name
+	}
+	return fmt.Sprintf("%s.%06d%s", strings.TrimSuffix(name, input.Extension), part, input.Extension)
 }
 
 func writePerfetto(w io.Writer, report *diagnose.Report) error {

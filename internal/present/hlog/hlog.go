@@ -4,7 +4,6 @@ package hlog
 import (
 	"errors"
 	"io"
-	"math"
 	"regexp"
 	"time"
 
@@ -39,7 +38,7 @@ func Write(w io.Writer, job *merge.Job) error {
 	if err != nil {
 		return err
 	}
-	if err := job.Each(math.MinInt64, math.MaxInt64, l.add); err != nil {
+	if err := job.EachShown(l.add); err != nil {
 		return err
 	}
 	return l.flush()

@@ -99,7 +99,7 @@ func newData(r *diagnose.Report, most limits) (*data, error) {
 	p := s.paint(job, most)
 	omittedTracks := p.drawTracks(job, findings, scopes, most)
 
-	d := &data{Span: max(int64(span.Duration()), 1), Summarised: s.selection.summarised, AllFindings: len(r.Findings), OverTime: s.meter.chart()}
+	d := &data{Span: max(int64(span.Duration()), 1), Summarised: s.selection.summarised, AllFindings: len(r.Findings) + r.Folded, OverTime: s.meter.chart()}
 	d.OmittedTracks, d.Graphs = omittedTracks, graphs
 	machines := d.addMachines(job)
 	d.Lanes = s.lanes.finish(machines, s.names, r.Coverage)
@@ -136,7 +136,7 @@ func (s *survey) read(job *merge.Job) (err error) {
 		}
 	}
 	var p placed
-	err = job.Each(math.MinInt64, math.MaxInt64, func(host *merge.Host, e *trace.Event) error {
+	err = job.EachShown(func(host *merge.Host, e *trace.Event) error {
 		if e.Kind == event.KindThread {
 			s.names[scope.Object{Host: host, Sort: scope.Thread, ID: event.As[event.Thread](e).TID}] = e.Text
 		}

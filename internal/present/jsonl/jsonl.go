@@ -5,7 +5,6 @@ import (
 	"bufio"
 	"fmt"
 	"io"
-	"math"
 	"strconv"
 
 	"github.com/rdmatrace/rdmatrace/internal/analyse/merge"
@@ -27,7 +26,7 @@ func Write(w io.Writer, job *merge.Job) error {
 	}
 	out := bufio.NewWriterSize(w, 64<<10)
 	var line []byte
-	err := job.Each(math.MinInt64, math.MaxInt64, func(host *merge.Host, e *trace.Event) error {
+	err := job.EachShown(func(host *merge.Host, e *trace.Event) error {
 		line = encoders[host].appendEvent(line[:0], e)
 		_, err := out.Write(line)
 		return err

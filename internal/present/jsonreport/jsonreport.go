@@ -4,9 +4,12 @@ package jsonreport
 import (
 	"encoding/json"
 	"io"
+	"slices"
+	"time"
 
 	"github.com/rdmatrace/rdmatrace/internal/analyse/diagnose"
 	"github.com/rdmatrace/rdmatrace/internal/analyse/fact"
+	"github.com/rdmatrace/rdmatrace/internal/analyse/merge"
 	"github.com/rdmatrace/rdmatrace/internal/analyse/model"
 	"github.com/rdmatrace/rdmatrace/internal/analyse/rules"
 	"github.com/rdmatrace/rdmatrace/internal/analyse/snapshot"
@@ -23,6 +26,8 @@ type report struct {
 	Warnings    []string  `json:"warnings"`
 	Hosts       []host    `json:"hosts"`
 	Findings    []finding `json:"findings"`
+	Folded      []folded  `json:"folded"`
+	Gaps        []gap     `json:"gaps"`
 	Latency     []latency `json:"latency"`
 	HostRanking []rank    `json:"host_ranking"`
 	PairRanking []rank    `json:"pair_ranking"`
@@ -57,6 +62,7 @@ type finding struct {
 	Comm        string              `json:"comm"`
 	Call        string              `json:"call"`
 	Start       int64               `json:"start_ns"`
+	Time        string              `json:"time"`
 	Duration    int64               `json:"duration_ns"`
 	Estimated   bool                `json:"estimated"`
 	Ongoing     bool                `json:"ongoing"`
@@ -69,6 +75,21 @@ type finding struct {
 	QPN         int64               `json:"qpn,omitempty"`
 	Stack       []event.Frame       `json:"stack"`
 	Facts       []fact.Tagged       `json:"facts"`
+}
+
+// folded is the repeats of one kind that are not among the findings. Like is one that is.
+type folded struct {
+	Cause rules.Cause `json:"cause"`
+	Like  int         `json:"like"`
+	Count int         `json:"count"`
+	Total int64       `json:"total_ns"`
+}
+
+type gap struct {
+	Host   string          `json:"host"`
+	From   string          `json:"from"`
+	To     string          `json:"to"`
+	Reason merge.GapReason `json:"reason"`
 }
 
 type latency struct {
@@ -98,10 +119,17 @@ func WriteSnapshot(w io.Writer, s *snapshot.Snapshot) error {
 func reportOf(r *diagnose.Report) report {
 	out := report{
 		Schema: schemaVersion, Verdict: r.Verdict, Judged: r.Judged, Warnings: list(r.Job.Warnings), Hosts: hosts(r),
-		Findings: []finding{}, Latency: []latency{}, HostRanking: ranks(r.HostRanking), PairRanking: ranks(r.PairRanking),
+		Findings: []finding{}, Folded: []folded{}, Gaps: []gap{},
+		Latency: []latency{}, HostRanking: ranks(r.HostRanking), PairRanking: ranks(r.PairRanking),
 	}
 	for _, f := range r.Findings {
 		out.Findings = append(out.Findings, convert(f))
+		if f.Folded.Count > 0 {
+			out.Folded = append(out.Folded, folded{f.Cause, f.ID, f.Folded.Count, int64(f.Folded.Total)})
+		}
+	}
+	for _, g := range r.Job.Gaps {
+		out.Gaps = append(out.Gaps, gap{g.Host, g.From.Format(time.RFC3339Nano), g.To.Format(time.RFC3339Nano), g.Reason})
 	}
 	for _, l := range r.Latency {
 		out.Latency = append(out.Latency,
@@ -133,9 +161,20 @@ func hosts(r *diagnose.Report) []host {
 		h.LostEvents += from.LostEvents
 		h.Complete = h.Complete && from.Complete
 		h.ClockError = max(h.ClockError, int64(from.Clock.Error))
-		h.Seen, h.Unseen = append(h.Seen, coverage.Seen...), append(h.Unseen, coverage.Unseen...)
+		h.Seen, h.Unseen = appendNew(h.Seen, coverage.Seen), appendNew(h.Unseen, coverage.Unseen)
 	}
 	return all
+}
+
+// appendNew leaves out what another trace of the host has said.
+func appendNew(sentences, more []string) []string {
+	said := sentences
+	for _, sentence := range more {
+		if !slices.Contains(said, sentence) {
+			sentences = append(sentences, sentence)
+		}
+	}
+	return sentences
 }
 
 func convert(f *diagnose.Finding) finding {
@@ -145,6 +184,7 @@ func convert(f *diagnose.Finding) finding {
 		Summary: f.Summary, Evidence: list(f.Evidence), RuledOut: list(f.RuledOut), NotExcluded: list(f.NotExcluded),
 		Advice: f.Advice, Stack: list(f.Stack), Subject: f.Kind, WaitsOn: []int{}, Facts: []fact.Tagged{},
 	}
+	out.Time = f.Time().Format(time.RFC3339Nano)
 	for _, other := range f.WaitsOn {
 		out.WaitsOn = append(out.WaitsOn, other.ID)
 	}

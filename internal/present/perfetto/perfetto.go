@@ -5,7 +5,6 @@ import (
 	"bufio"
 	"fmt"
 	"io"
-	"math"
 	"strings"
 
 	"github.com/rdmatrace/rdmatrace/internal/analyse/diagnose"
@@ -33,7 +32,7 @@ func Write(w io.Writer, report *diagnose.Report, limit int64) (omitted int64, er
 	}
 	states := drawTracks(report, painters, limit)
 	selection := newSelection(report, limit, states, func(host *merge.Host, e *trace.Event) { painters[host].draw(e) })
-	err = job.Each(math.MinInt64, math.MaxInt64, func(host *merge.Host, e *trace.Event) error {
+	err = job.EachShown(func(host *merge.Host, e *trace.Event) error {
 		if painters[host].learn(e); !fields.BeginsState(e) {
 			selection.offer(host, e)
 		}

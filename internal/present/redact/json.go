@@ -12,7 +12,7 @@ import (
 
 var (
 	// The values of these keys are kept: analysis needs them, and they are random or from a fixed list.
-	verbatimKeys = []string{"id", "driver", "hook", "group", "method", "rdmatrace_version"}
+	verbatimKeys = []string{"id", "run", "driver", "hook", "group", "method", "rdmatrace_version"}
 	// A version may look like an IPv4 address.
 	versionKeys = []string{"version", "firmware", "kernel", "rdma_core", "vendor_stack", "distribution"}
 )

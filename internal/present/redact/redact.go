@@ -9,6 +9,7 @@ import (
 	"io"
 	"strings"
 
+	"github.com/rdmatrace/rdmatrace/internal/analyse/input"
 	"github.com/rdmatrace/rdmatrace/internal/analyse/merge"
 	"github.com/rdmatrace/rdmatrace/internal/schema/event"
 	"github.com/rdmatrace/rdmatrace/trace"
@@ -46,8 +47,10 @@ func New(job *merge.Job) (*Redactor, error) {
 		}
 	}
 	for _, host := range job.Hosts {
-		if err := r.Rewrite(io.Discard, host); err != nil {
-			return nil, err
+		for _, part := range host.Source.Parts() {
+			if err := r.Rewrite(io.Discard, host, part); err != nil {
+				return nil, err
+			}
 		}
 	}
 	return r, nil
@@ -56,16 +59,16 @@ func New(job *merge.Job) (*Redactor, error) {
 // HostName is the name that the host has in its redacted trace.
 func (r *Redactor) HostName(host *merge.Host) string { return r.host(host.Meta.Host.Name) }
 
-// Rewrite writes the host's trace, redacted. One that was cut short or damaged still says so.
-func (r *Redactor) Rewrite(w io.Writer, host *merge.Host) error {
-	if err := r.rewrite(w, host); err != nil {
-		return fmt.Errorf("redact %s: %w", host.Source.Name, err)
+// Rewrite writes one of the host's files, redacted. One that was cut short or damaged still says so.
+func (r *Redactor) Rewrite(w io.Writer, host *merge.Host, part input.Trace) error {
+	if err := r.rewrite(w, host, part); err != nil {
+		return fmt.Errorf("redact %s: %w", part.Name, err)
 	}
 	return nil
 }
 
-func (r *Redactor) rewrite(w io.Writer, host *merge.Host) error {
-	file, err := host.Source.Open()
+func (r *Redactor) rewrite(w io.Writer, host *merge.Host, part input.Trace) error {
+	file, err := part.Open()
 	if err != nil {
 		return err
 	}

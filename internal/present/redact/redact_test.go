@@ -33,7 +33,7 @@ func redacted(t *testing.T, data []byte) []byte {
 	t.Helper()
 	r, host := open(t, data)
 	var out bytes.Buffer
-	check(t, r.Rewrite(&out, host))
+	check(t, r.Rewrite(&out, host, host.Source))
 	return out.Bytes()
 }
 

@@ -52,12 +52,11 @@ func Write(w io.Writer, r *diagnose.Report, options Options) error {
 
 func (p printer) findings(r *diagnose.Report, options Options) {
 	var minor []*diagnose.Group
-	several := r.Job.SeveralMachines()
 	for _, group := range r.Groups {
 		if group.Minor && !options.All {
 			minor = append(minor, group)
 		} else {
-			p.group(group, several, options.All)
+			p.group(r.Job, group, options.All)
 		}
 	}
 	if len(minor) > 0 {
@@ -76,8 +75,8 @@ func Fold(groups []*diagnose.Group) string {
 		if counts[g.Cause] == 0 {
 			causes = append(causes, g.Cause)
 		}
-		counts[g.Cause] += len(g.Findings)
-		stalls, total = stalls+len(g.Findings), total+g.Total
+		counts[g.Cause] += g.Count
+		stalls, total = stalls+g.Count, total+g.Total
 	}
 	parts := make([]string, len(causes))
 	for i, cause := range causes {
@@ -90,7 +89,7 @@ func Fold(groups []*diagnose.Group) string {
 	return fmt.Sprintf("Also %s: %s", what, strings.Join(parts, ", "))
 }
 
-func (p printer) group(g *diagnose.Group, several, all bool) {
+func (p printer) group(job *merge.Job, g *diagnose.Group, all bool) {
 	f := g.Longest
 	style := red
 	if g.Cause == rules.PeerLate || g.Cause == rules.Undetermined || g.Minor {
@@ -105,7 +104,7 @@ func (p printer) group(g *diagnose.Group, several, all bool) {
 	p.blank()
 	p.paragraph(plain, "  ", f.Summary)
 	p.blank()
-	p.story(g, several)
+	p.story(job, g)
 	for _, evidence := range f.Evidence {
 		p.paragraph(plain, "  - ", evidence)
 	}
@@ -128,11 +127,14 @@ func (p printer) group(g *diagnose.Group, several, all bool) {
 	}
 }
 
-func (p printer) story(g *diagnose.Group, several bool) {
-	f := g.Longest
+func (p printer) story(job *merge.Job, g *diagnose.Group) {
+	f, several := g.Longest, job.SeveralMachines()
 	title := fmt.Sprintf("Finding %d (%s)", f.ID, f.Cause)
 	if len(g.Findings) > 1 {
 		title = fmt.Sprintf("The longest, finding %d (%s)", f.ID, f.Cause)
+	}
+	if job.Dated() {
+		title += " at " + units.Time(f.Time())
 	}
 	length := units.Duration(f.Duration)
 	if f.Estimated {
@@ -182,7 +184,7 @@ func (p printer) otherFailures(g *diagnose.Group) {
 		}
 	}
 	if more > 0 {
-		p.line(plain, "  And %d more: --json lists them all.", more)
+		p.line(plain, "  And %d more: see --json.", more)
 	}
 	if len(others) > 0 {
 		p.blank()
@@ -218,21 +220,32 @@ func (p printer) latency(r *diagnose.Report) {
 }
 
 func (p printer) coverage(r *diagnose.Report, several bool) {
+	// said keeps the stretches of a watch from repeating each other.
+	said := map[[2]string]bool{}
 	for i, c := range r.Coverage {
 		// In a large job, only the hosts with something missing are worth the room.
 		if i >= mostHosts && c.Host.Complete && c.Host.LostEvents == 0 {
 			continue
 		}
 		title := "Coverage on " + c.Name()
+		isNew := func(sentence string) bool {
+			repeat := said[[2]string{c.Host.Name, sentence}]
+			said[[2]string{c.Host.Name, sentence}] = true
+			return !repeat || c.Host.Previous == nil
+		}
 		if several && c.Host.Clock.Error > 0 {
 			title += fmt.Sprintf(" (its clock is aligned to within %s)", units.Duration(c.Host.Clock.Error))
 		}
 		p.line(bold, "%s", title)
 		for _, seen := range c.Seen {
-			p.paragraph(plain, "  Seen:     ", seen)
+			if isNew(seen) {
+				p.paragraph(plain, "  Seen:     ", seen)
+			}
 		}
 		for _, unseen := range c.Unseen {
-			p.paragraph(plain, "  Not seen: ", unseen)
+			if isNew(unseen) {
+				p.paragraph(plain, "  Not seen: ", unseen)
+			}
 		}
 	}
 	if len(r.Coverage) > mostHosts {
