@@ -81,7 +81,7 @@ func TestAProcessThatDiedIsNotStillWaiting(t *testing.T) {
 
 func TestAStallWithNoLengthIsNotGivenOne(t *testing.T) {
 	f := &Finding{Cause: rules.Retransmit, Confidence: Likely}
-	wantPhrases(t, (&Group{Cause: f.Cause, Confidence: f.Confidence, Findings: []*Finding{f}, Longest: f}).headline(1e9), "1 stall of unknown length|!0 ns")
+	wantPhrases(t, (&Group{Cause: f.Cause, Confidence: f.Confidence, Findings: []*Finding{f}, Count: 1, Longest: f}).headline(1e9), "1 stall of unknown length|!0 ns")
 }
 
 func TestSetUpCanBeLeftOut(t *testing.T) {

@@ -33,7 +33,7 @@ function startFindings() {
   list();
   if (model.allFindings > model.findings.length) {
     byId('findings-note').textContent =
-      `The page has the worst ${model.findings.length} of ${formatCount(model.allFindings, 'finding')}. report --json lists them all.`;
+      `The page has the worst ${model.findings.length} of ${formatCount(model.allFindings, 'finding')}. report --json lists more.`;
   }
   view.onChoice.push(() => {
     const hadFocus = body.contains(document.activeElement);
