@@ -13,11 +13,11 @@ import (
 
 // This file describes a job whose traces may differ in their spans, and may share a machine.
 
-// runTime is the time during which any trace was recording.
+// runTime is the time of the window during which any trace was recording.
 func runTime(job *merge.Job) (total time.Duration) {
 	spans := make([]model.Span, len(job.Hosts))
 	for i, host := range job.Hosts {
-		spans[i] = model.Span{Start: host.Clock.ToJob(host.Start), End: host.Clock.ToJob(host.End)}
+		spans[i] = model.Span{Start: host.Clock.ToJob(host.Shown().Start), End: host.Clock.ToJob(host.Shown().End)}
 	}
 	slices.SortFunc(spans, func(x, y model.Span) int { return cmp.Compare(x.Start, y.Start) })
 	reached := spans[0].Start
@@ -27,6 +27,9 @@ func runTime(job *merge.Job) (total time.Duration) {
 	}
 	return total
 }
+
+// RunTime is how long was recorded. Gaps do not count.
+func (r *Report) RunTime() time.Duration { return r.run }
 
 // Length reads like "25.0 s", or "6.00 s within 50.0 s" if there were times when nothing was recording.
 func (r *Report) Length() string {
@@ -45,7 +48,10 @@ func (r *Report) nameTraces() {
 	}
 	for i, c := range r.Coverage {
 		name := c.Host.Name
-		if seen[name]++; all[name] > 1 {
+		if seen[name]++; c.Host.Watched() {
+			shown := c.Host.Shown()
+			r.Coverage[i].Trace = units.Duration(shown.Duration()) + " from " + units.Time(c.Host.WallTime(shown.Start))
+		} else if all[name] > 1 {
 			r.Coverage[i].Trace = fmt.Sprintf("trace %d", seen[name])
 		}
 	}

@@ -30,6 +30,9 @@ func (g *Group) Variants(most int) (variants []Variant, more int) {
 	variants = append(variants, alike...)
 	more = max(len(variants)-most, 0)
 	variants = variants[:len(variants)-more]
+	if g.Cause.IsFailure() {
+		more += g.Count - len(g.Findings)
+	}
 	slices.SortFunc(variants, func(x, y Variant) int { return x.ID - y.ID })
 	return variants, more
 }
