@@ -20,7 +20,7 @@ import (
 const defaultMemoryLimit = 4 << 30
 
 // readers are the commands that take traces from strangers.
-var readers = []string{"report", "timeline", "export", "bundle"}
+var readers = []string{"report", "timeline", "export", "bundle", "compare"}
 
 // guardReaders makes the readers give up, and leave no file behind, on a signal or at the memory
 // limit. The format's own limits are not enough: a few well-formed bytes can claim a million stalls.

@@ -137,7 +137,7 @@ func FuzzReaders(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		t.Chdir(t.TempDir())
 		(*choices)(&data).writeJob(t)
-		for _, arguments := range []string{"report .", "report --json --html page .", "timeline .", "timeline --finding 1 .",
+		for _, arguments := range []string{"report .", "compare . .", "compare --json . .", "report --json --html page .", "timeline .", "timeline --finding 1 .",
 			"export --format jsonl .", "export --format hlog .", "export --format perfetto --max-events 20 -o out .",
 			"bundle .", "bundle --redact rdmatrace-bundle.tar.gz -o redacted"} {
 			status, stdout, stderr := runForOutput(arguments)

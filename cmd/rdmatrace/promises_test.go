@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/rdmatrace/rdmatrace/internal/analyse/compare"
 	"github.com/rdmatrace/rdmatrace/internal/analyse/diagnose"
 	"github.com/rdmatrace/rdmatrace/internal/analyse/fact"
 	"github.com/rdmatrace/rdmatrace/internal/analyse/model"
@@ -33,6 +34,7 @@ func TestPromises(t *testing.T) {
 	promised := strings.FieldsFunc(string(content), func(r rune) bool { return r == '\n' })
 	offered := slices.Concat(exportedNames(t), commandLineNames(), diagnosisNames(), factNames(t), eventNames(),
 		jsonKeys("json report ", jsonreport.Shape), jsonKeys("json doctor ", reflect.TypeFor[doctor.Report]()),
+		jsonKeys("json compare ", reflect.TypeFor[compare.Comparison]()),
 		jsonKeys("json meta ", reflect.TypeFor[event.Meta]()), jsonKeys("json snapshot .processes", reflect.TypeFor[[]snapshot.Process]()))
 	for _, line := range promised {
 		if !slices.Contains(offered, line) {

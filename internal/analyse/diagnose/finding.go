@@ -89,6 +89,9 @@ func (f *Finding) Title() string {
 	return f.Cause.Title()
 }
 
+// Idle reports whether it is a thread that had nothing to do.
+func (f *Finding) Idle() bool { return f.idle }
+
 // Unfinished says why a stall that is Ongoing has no end, in words that follow its length.
 func (f *Finding) Unfinished() string {
 	if death := deathDuring(f.stall); death != "" {

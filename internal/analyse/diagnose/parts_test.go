@@ -167,6 +167,54 @@ func TestHangAcrossAGapIsOneFinding(t *testing.T) {
 	}
 }
 
+// refused is a wait between two times in milliseconds, all of which an RNR NAK causes.
+func refused(from, to int) string {
+	return tracetest.Sleeps(from, to) + fmt.Sprintf("%dms transport step=rnr-nak-received psn=%d backoff_ns=655360us\n"+
+		"%dms transport step=resent psn=%[2]d\n+10us transport step=recovered psn=%[2]d\n", from+1, from, to-1)
+}
+
+func TestWatchesOfTwoHostsWithGapsOfTheirOwn(t *testing.T) {
+	client, server := tracetest.Connect("rxe")
+	for second := range 60 {
+		sample := fmt.Sprintf("%dms sample", 1000*second+999)
+		client, server = client.Does(sample), server.Does(sample)
+	}
+	for _, at := range []int{5000, 25000, 35000, 55000} {
+		client, server = client.Does(refused(at, at+657)), server.Does(tracetest.Sleeps(at+2, at+656))
+	}
+	folders := []string{t.TempDir(), t.TempDir()}
+	for i, recording := range tracetest.Record(t, client, server) {
+		remove(t, recording.Segments(t, folders[i], 10*time.Second)[1+2*i])
+	}
+	r := load(t, model.Options{}, folders...)
+	var got []string
+	for _, f := range r.Findings {
+		got = append(got, fmt.Sprint(f.Time().Second(), " ", f.Host.Name, " ", f.Cause, " ", f.CausedBy != nil))
+	}
+	want := []string{
+		"5 host1 rnr-retry false", "5 host2 peer-late true", "25 host1 rnr-retry false", "25 host2 peer-late true",
+		"35 host1 rnr-retry false", "55 host1 rnr-retry false", "55 host2 peer-late true",
+	}
+	if !slices.Equal(got, want) || len(r.Job.Gaps) != 2 || len(r.Job.Warnings) != 1 {
+		t.Errorf("%q; %q", got, r.Job.Warnings)
+	}
+}
+
+func TestLongStallAmongSlicesKeepsItsEvidenceOrSaysSo(t *testing.T) {
+	client, server := tracetest.Loopback("rxe")
+	for at := 1000; at < 300_000; at += 1000 {
+		server = server.Does(fmt.Sprintf("%dms wait verb=ibv_reg_mr channel=0 duration_ns=20ms", at))
+	}
+	paths := tracetest.Files(t, client.Does(tracetest.Sleeps(10_000, 290_000)), server)
+	for budget, want := range map[int]rules.Cause{1 << 20: rules.PeerLate, 200: rules.PeerLate, 20: rules.Undetermined} {
+		r := load(t, model.Options{Budget: budget}, paths...)
+		long := slices.DeleteFunc(slices.Clone(r.Findings), func(f *Finding) bool { return f.PID != 10 })
+		if len(r.Findings) != 300 || len(long) != 1 || long[0].Cause != want || (len(rulings(long[0])) == 0) != (want == rules.Undetermined) {
+			t.Errorf("budget %d: %d findings, and:\n%s", budget, len(r.Findings), inFull(long[0]))
+		}
+	}
+}
+
 func TestRestartsAndReboots(t *testing.T) {
 	folder := t.TempDir()
 	// The first run is killed while its thread waits, and the others have the same pid, QP and times.
@@ -231,8 +279,7 @@ func TestRepeatsAreFolded(t *testing.T) {
 	for i := range repeats {
 		at, length := 100+1000*i, 700+i*37%200
 		total += time.Duration(length)*time.Millisecond + 50*time.Microsecond
-		client = client.Does(tracetest.Sleeps(at, at+length),
-			fmt.Sprintf("%dms transport step=rnr-nak-received psn=%d backoff_ns=655360us\n%dms transport step=resent psn=%[2]d\n+10us transport step=recovered psn=%[2]d", at+1, i, at+length-1))
+		client = client.Does(refused(at, at+length))
 		server = server.Does(tracetest.Sleeps(at+2, at+length-1))
 	}
 	// The shortest stall of all has a cause of its own.

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/rdmatrace/rdmatrace/internal/analyse/compare"
 	"github.com/rdmatrace/rdmatrace/internal/analyse/diagnose"
 	"github.com/rdmatrace/rdmatrace/internal/analyse/fact"
 	"github.com/rdmatrace/rdmatrace/internal/analyse/merge"
@@ -115,6 +116,9 @@ func Write(w io.Writer, r *diagnose.Report) error { return encode(w, reportOf(r)
 func WriteSnapshot(w io.Writer, s *snapshot.Snapshot) error {
 	return encode(w, snapshotReport{reportOf(s.Report), s.Processes})
 }
+
+// WriteComparison prints one object.
+func WriteComparison(w io.Writer, c *compare.Comparison) error { return encode(w, c) }
 
 func reportOf(r *diagnose.Report) report {
 	out := report{
