@@ -93,6 +93,10 @@ func (h hearing) ownSignal() model.Signal {
 	return model.ControlVerbs
 }
 
+// longSilence is the end of a wait that speaks for it when its start is gone, as an idle server's is after a day.
+// No retry timer in common use is as long.
+const longSilence = 30 * time.Second
+
 // objectTo gives the reason why a thread's best claim cannot stand, or nil.
 func (h hearing) objectTo(best bid) fact.Fact {
 	if h.Wait == nil || h.Failure != nil {
@@ -104,15 +108,19 @@ func (h hearing) objectTo(best bid) fact.Fact {
 			return rules.NewUnseen(h.ownSignal(), sight)
 		}
 		// A cause that is what remains when others are ruled out cannot be told from a small part of the stall.
-		if !best.Decisive && h.Host.MostlyUnknown(h.Span) && slices.ContainsFunc(best.Facts, isRuling) {
+		if !best.Decisive && h.Host.Known(h.Span).Start > h.Middle() && slices.ContainsFunc(best.Facts, isRuling) {
 			return rules.NewUnseen(h.ownSignal(), h.Sight(h.ownSignal()))
 		}
 		return nil
 	}
 	// Silence clears this end only where something would have been heard.
+	heard := h.Span
+	if known := h.Host.Known(h.Span); known.Duration() >= longSilence {
+		heard = known
+	}
 	for _, b := range h.bids {
 		for _, signal := range b.Needs {
-			if sight := h.Sight(signal); b.Class == rules.Benign && !sight.Whole() {
+			if sight := h.SightOver(signal, heard); b.Class == rules.Benign && !sight.Whole() {
 				return rules.NewUnseen(signal, sight)
 			}
 		}

@@ -167,6 +167,16 @@ func TestHangAcrossAGapIsOneFinding(t *testing.T) {
 	}
 }
 
+func TestWaitThatBeganLongBeforeTheWindowIsNoFault(t *testing.T) {
+	client, _ := tracetest.Connect("rxe")
+	recording, folder := tracetest.Record(t, client.Does(tracetest.Sleeps(1000, 3600_000)))[0], t.TempDir()
+	recording.Segments(t, folder, 5*time.Minute)
+	r := load(t, model.Options{Window: model.Window{Since: time.Unix(0, recording.Meta.WallStart).Add(50 * time.Minute)}}, folder)
+	if f := r.Worst(); len(r.Findings) != 1 || f.Cause != rules.PeerLate || f.Confidence != Likely || len(rulings(f)) > 0 || f.Duration < 59*time.Minute {
+		t.Errorf("%s:\n%s", outline(f), inFull(f))
+	}
+}
+
 // refused is a wait between two times in milliseconds, all of which an RNR NAK causes.
 func refused(from, to int) string {
 	return tracetest.Sleeps(from, to) + fmt.Sprintf("%dms transport step=rnr-nak-received psn=%d backoff_ns=655360us\n"+
@@ -206,10 +216,10 @@ func TestLongStallAmongSlicesKeepsItsEvidenceOrSaysSo(t *testing.T) {
 		server = server.Does(fmt.Sprintf("%dms wait verb=ibv_reg_mr channel=0 duration_ns=20ms", at))
 	}
 	paths := tracetest.Files(t, client.Does(tracetest.Sleeps(10_000, 290_000)), server)
-	for budget, want := range map[int]rules.Cause{1 << 20: rules.PeerLate, 200: rules.PeerLate, 20: rules.Undetermined} {
+	for budget, kept := range map[int]bool{1 << 20: true, 200: true, 20: false} {
 		r := load(t, model.Options{Budget: budget}, paths...)
 		long := slices.DeleteFunc(slices.Clone(r.Findings), func(f *Finding) bool { return f.PID != 10 })
-		if len(r.Findings) != 300 || len(long) != 1 || long[0].Cause != want || (len(rulings(long[0])) == 0) != (want == rules.Undetermined) {
+		if len(r.Findings) != 300 || len(long) != 1 || long[0].Cause.Accuses() && kept || (len(rulings(long[0])) > 0) != kept {
 			t.Errorf("budget %d: %d findings, and:\n%s", budget, len(r.Findings), inFull(long[0]))
 		}
 	}

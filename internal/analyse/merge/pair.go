@@ -210,10 +210,11 @@ func (p *pairing) pairMutual(choose func(*endpoint) *endpoint) {
 	}
 }
 
-// twins reports whether a and b are one QP, as two recorders on a machine may both have seen it.
+// twins reports whether a and b are one QP, as two recorders on a machine may both have seen it, or two stretches of a watch.
 func twins(a, b *endpoint) bool {
 	return a == b || a.Host != b.Host && a.Host.machine == b.Host.machine &&
-		a.QP.Device == b.QP.Device && a.QP.QPN == b.QP.QPN && a.QP.PID == b.QP.PID && overlap(a, b) > 0
+		a.QP.Device == b.QP.Device && a.QP.QPN == b.QP.QPN && a.QP.PID == b.QP.PID &&
+		(overlap(a, b) > 0 || a.Host.Continues(b.Host) && a.QP.Created == b.QP.Created)
 }
 
 func compareAddresses(a, b *endpoint) verdict {

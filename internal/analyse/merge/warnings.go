@@ -20,7 +20,7 @@ func (j *Job) warnOfTwins(p *pairing) {
 		all := newLives(alike)
 		for _, e := range alike {
 			for _, other := range all.around(e, 0) {
-				if hosts := [2]*Host{other.Host, e.Host}; other.order < e.order && twins(e, other) && !warned[hosts] {
+				if hosts := [2]*Host{other.Host, e.Host}; other.order < e.order && twins(e, other) && !e.Host.Continues(other.Host) && !warned[hosts] {
 					warned[hosts] = true
 					j.warnf("%s and %s both recorded process %d, so its stalls appear twice.",
 						other.Host.Source.Name, e.Host.Source.Name, e.QP.PID)

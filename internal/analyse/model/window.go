@@ -41,9 +41,14 @@ func (s *Summary) Watched() bool { return s.Meta.Segment != nil }
 // Resumes reports whether the recording goes on from segments that it lacks, and so knows of stalls that began in them.
 func (s *Summary) Resumes() bool { return s.Watched() && s.Meta.Segment.Index > 0 }
 
-// MostlyUnknown reports whether more than half of a span lies in such segments, or in what was shed.
-func (s *Summary) MostlyUnknown(span Span) bool {
-	return s.Resumes() && span.Middle() < s.Start || s.shedBefore != 0 && span.Middle() < s.shedBefore
+// Known leaves out the start of a span that lies in such segments, or in what was shed.
+func (s *Summary) Known(span Span) Span {
+	if s.shedBefore != 0 {
+		span.Start = max(span.Start, s.shedBefore)
+	} else if s.Resumes() {
+		span.Start = max(span.Start, s.Start)
+	}
+	return span
 }
 
 // Clip narrows a span to the recording. It keeps a start that lies in time of which only the outcome is known, as
