@@ -19,6 +19,7 @@ func TestMain(m *testing.M) {
 		os.Exit(m.Run())
 	}
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	Economize()
 	child, err := Prepare(os.Args[1:], user)
 	if err == nil {
 		err = child.Start()

@@ -10,6 +10,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdbool.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -17,7 +18,24 @@
 
 #include "spawn_linux.h"
 
+/* What Economize changes. The second holds the flags of PR_SET_THP_DISABLE above its lowest bit. */
+struct economy {
+	unsigned long timer_slack, no_huge_pages;
+};
+
+static struct economy get_economy(void)
+{
+	return (struct economy){ prctl(PR_GET_TIMERSLACK, 0, 0, 0, 0), prctl(PR_GET_THP_DISABLE, 0, 0, 0, 0) };
+}
+
+static void set_economy(struct economy economy)
+{
+	prctl(PR_SET_TIMERSLACK, economy.timer_slack, 0, 0, 0);
+	prctl(PR_SET_THP_DISABLE, economy.no_huge_pages & 1, economy.no_huge_pages & ~1UL, 0, 0);
+}
+
 static struct {
+	struct economy economy;
 	sigset_t ignored, blocked;
 	struct rlimit files;
 	bool closed[STDERR_FILENO + 1];
@@ -32,6 +50,7 @@ __attribute__((constructor)) static void remember_original(void)
 			sigaddset(&original.ignored, number);
 	sigprocmask(SIG_BLOCK, NULL, &original.blocked);
 	getrlimit(RLIMIT_NOFILE, &original.files);
+	original.economy = get_economy();
 	for (int fd = 0; fd <= STDERR_FILENO; fd++)
 		original.closed[fd] = fcntl(fd, F_GETFD) < 0;
 }
@@ -68,11 +87,14 @@ pid_t launch_spawn(const char *path, char *const *argv, char *const *envp, const
 {
 	/* The child writes this, in the memory that it shares until its exec. */
 	volatile int failure = 0;
+	struct economy ours = get_economy();
 	sigset_t all, before;
 	pid_t pid;
 
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &before);
+	/* The child cannot do this: it shares our memory's setting, and would keep our slack as its default. */
+	set_economy(original.economy);
 	pid = vfork();
 	if (pid == 0) {
 		if (!user || become(user)) {
@@ -86,6 +108,7 @@ pid_t launch_spawn(const char *path, char *const *argv, char *const *envp, const
 		failure = errno;
 	else if (failure)
 		waitpid(pid, NULL, 0);
+	set_economy(ours);
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	return failure ? -failure : pid;
 }

@@ -38,8 +38,10 @@ func TestTheCommandInheritsWhatWeWereGiven(t *testing.T) {
 		"ulimit -Sn 512; exec 7</dev/null <&-; env",
 	} {
 		for _, probe := range [][]string{
-			{"grep", "-hE", "^Sig(Ign|Blk)|open files", "/proc/self/status", "/proc/self/limits"},
+			{"grep", "-hE", "^Sig(Ign|Blk)|^THP|open files", "/proc/self/status", "/proc/self/limits"},
 			{"ls", "/proc/self/fd"},
+			{"sh", "-c", "echo 0 >/proc/$$/timerslack_ns; exec cat /proc/self/timerslack_ns"},
+			{"cat", "/proc/self/timerslack_ns"},
 		} {
 			want := observe(t, setup, "", probe...)
 			for _, user := range users {

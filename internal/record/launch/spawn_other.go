@@ -7,6 +7,9 @@ import (
 	"os/exec"
 )
 
+// Economize does nothing here, since a command would inherit the settings.
+func Economize() {}
+
 // spawn starts cmd as nearly as Go alone can: most signals that this process was given as ignored,
 // and the fatal ones that it was given as blocked, are so no longer.
 func spawn(cmd *exec.Cmd) (*os.Process, error) {

@@ -4,6 +4,7 @@ import (
 	"sync"
 
 	"github.com/rdmatrace/rdmatrace/internal/base/safefile"
+	"github.com/rdmatrace/rdmatrace/internal/record/launch"
 	"github.com/rdmatrace/rdmatrace/internal/record/ranks"
 	"github.com/rdmatrace/rdmatrace/tracer"
 )
@@ -32,6 +33,7 @@ func Serve(options tracer.Options, handover Handover) (*Shared, error) {
 	if err != nil {
 		return nil, err
 	}
+	launch.Economize()
 	server := ranks.NewServer(listener, handover.Ranks)
 	server.Replacement = handover.Names
 	s := &Shared{server: server, session: &Session{path: handover.Names.Path, file: file, messages: server}}

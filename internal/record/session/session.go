@@ -13,6 +13,7 @@ import (
 
 	"github.com/rdmatrace/rdmatrace/internal/base/safefile"
 	"github.com/rdmatrace/rdmatrace/internal/present/text"
+	"github.com/rdmatrace/rdmatrace/internal/record/launch"
 	"github.com/rdmatrace/rdmatrace/tracer"
 )
 
@@ -44,6 +45,11 @@ type Session struct {
 
 // Start attaches the probes. If that fails, it leaves the folder as it was.
 func Start(options Options) (*Session, error) {
+	launch.Economize()
+	return start(options)
+}
+
+func start(options Options) (*Session, error) {
 	if err := tracer.Preflight(); err != nil {
 		return nil, err
 	}
@@ -61,7 +67,7 @@ func Start(options Options) (*Session, error) {
 // StartOnSelf records this very process. Its work may wait long before it is known to have started,
 // so the trace gets its name at once, and the file that it replaces is kept aside until Commit.
 func StartOnSelf(options Options) (*Session, error) {
-	s, err := Start(options)
+	s, err := start(options)
 	if err != nil {
 		return nil, err
 	}
