@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"iter"
+	"os"
 
 	"github.com/mdlayher/netlink"
 )
@@ -58,7 +59,8 @@ type Client struct{ conn *netlink.Conn }
 
 // Dial opens a socket. The kernel loads ib_core for it, if that is not loaded.
 func Dial() (*Client, error) {
-	conn, err := netlink.Dial(familyRDMA, nil)
+	// No reply exceeds NLMSG_GOODSIZE, or the buffer that it is read with. Knowing that saves a call for each.
+	conn, err := netlink.Dial(familyRDMA, &netlink.Config{MessageBufferSize: min(os.Getpagesize(), 8192)})
 	if err != nil {
 		return nil, fmt.Errorf("open RDMA netlink: %w", err)
 	}
@@ -85,19 +87,24 @@ func u32(kind uint16, value int64) netlink.Attribute {
 // that the traced program may want, so replies are walked in place: netlink.AttributeDecoder copies.
 type attribute []byte
 
+// cut splits off the first attribute nested in a. That is nil if there is no whole one.
+func (a attribute) cut() (kind uint16, first, rest attribute) {
+	const headerSize, flagBits = 4, netlink.Nested | netlink.NetByteOrder
+	if len(a) < headerSize {
+		return 0, nil, nil
+	}
+	size := int(binary.NativeEndian.Uint16(a))
+	if size < headerSize || size > len(a) {
+		return 0, nil, nil
+	}
+	return binary.NativeEndian.Uint16(a[2:]) &^ flagBits, a[headerSize:size], a[min((size+3)&^3, len(a)):]
+}
+
 // all yields the attributes nested in a.
 func (a attribute) all() iter.Seq2[uint16, attribute] {
-	const headerSize, flagBits = 4, netlink.Nested | netlink.NetByteOrder
 	return func(yield func(uint16, attribute) bool) {
-		for rest := a; len(rest) >= headerSize; {
-			size := int(binary.NativeEndian.Uint16(rest))
-			if size < headerSize || size > len(rest) {
-				return
-			}
-			if !yield(binary.NativeEndian.Uint16(rest[2:])&^flagBits, rest[headerSize:size]) {
-				return
-			}
-			rest = rest[min((size+3)&^3, len(rest)):]
+		for kind, nested, rest := a.cut(); nested != nil && yield(kind, nested); {
+			kind, nested, rest = rest.cut()
 		}
 	}
 }
@@ -105,7 +112,7 @@ func (a attribute) all() iter.Seq2[uint16, attribute] {
 // find gives the last attribute of a kind, or nil: a driver may append one to overrule the core's.
 func (a attribute) find(kind uint16) attribute {
 	var found attribute
-	for k, nested := range a.all() {
+	for k, nested, rest := a.cut(); nested != nil; k, nested, rest = rest.cut() {
 		if k == kind {
 			found = nested
 		}

@@ -83,8 +83,17 @@ func (c *Client) Unbind(device, port, qpn, set int64) error {
 
 func countersIn(table attribute) Counters {
 	return func(yield func([]byte, uint64) bool) {
-		for _, row := range table.all() {
-			if !yield(row.find(attrCounterName).text(), uint64(row.find(attrCounterValue).number())) {
+		for _, row, rows := table.cut(); row != nil; _, row, rows = rows.cut() {
+			var name, value attribute
+			for kind, field, rest := row.cut(); field != nil; kind, field, rest = rest.cut() {
+				switch kind {
+				case attrCounterName:
+					name = field
+				case attrCounterValue:
+					value = field
+				}
+			}
+			if !yield(name.text(), uint64(value.number())) {
 				return
 			}
 		}
