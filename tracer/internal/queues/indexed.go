@@ -34,9 +34,10 @@ func (q *queue) indexedRing(format Format, ring Ring) indexedRing {
 
 // readIndices takes the tail first, so that it cannot have passed the head.
 func (r *indexedRing) readIndices(q *queue) (headMoved, tailMoved bool) {
-	raw := r.view.read(Span{r.Tail, wordSize}, Span{r.Head, wordSize})
+	raw := r.view.peek(Span{r.Tail, wordSize}, Span{r.Head, wordSize})
 	tail, head := binary.NativeEndian.Uint32(raw), binary.NativeEndian.Uint32(raw[wordSize:])
-	r.tailWord.seen, r.headWord.seen = tail, head
+	r.tailWord.see(tail)
+	r.headWord.see(head)
 	if head >= r.Entries || tail >= r.Entries {
 		q.block(event.NotAQueue)
 		return false, false
@@ -71,10 +72,10 @@ func (w *witness) read(cq *completionQueue) {
 	value := w.word.native()
 	if advance := uint64((value - w.value) & mask24); w.started && advance != 0 {
 		w.total += advance
-		w.word.queue.disturb(w.word.calm)
+		w.word.queue.disturb(w.word.calm())
 		if cq != nil && cq.indexed != nil {
 			cq.indexed.traffic += advance
-			cq.disturb(w.word.calm)
+			cq.disturb(w.word.calm())
 		}
 	}
 	w.value, w.started = value, true

@@ -120,7 +120,7 @@ func (c *indexedCQ) findErrors() {
 
 func (c *indexedCQ) errorOf(qp *queuePair, entry completion) errorEntry {
 	e := errorEntry{
-		cq: c.queue, after: max(c.scannedAt, c.ring.headWord.calm), found: c.process.sampler.Now(),
+		cq: c.queue, after: max(c.scannedAt, c.ring.headWord.calm()), found: c.process.sampler.Now(),
 		existing: qp.Existing && c.scannedAt == 0, status: event.Status(entry.status), vendor: int64(entry.vendor), earlier: event.Unknown,
 	}
 	if !qp.Existing && !qp.reused && qp.arrived.total == 0 && c.traffic < uint64(c.ring.Entries) {

@@ -3,6 +3,7 @@ package queues
 import (
 	"encoding/binary"
 	"errors"
+	"slices"
 	"syscall"
 
 	"github.com/rdmatrace/rdmatrace/internal/schema/event"
@@ -24,6 +25,8 @@ type Memory interface {
 type view struct {
 	Memory
 	sampler *Sampler
+	// pid is 0 for the kernel.
+	pid int64
 	// exited is set once its process has gone. That pid may be another's next.
 	exited bool
 }
@@ -33,11 +36,28 @@ func (v *view) read(spans ...Span) []byte {
 	for _, span := range spans {
 		size += span.Size
 	}
-	into := make([]byte, size)
-	if s := v.sampler; s.failure == nil {
-		if s.failure = v.readInto(into, spans); s.failure != nil {
-			clear(into)
-		}
+	return v.fill(make([]byte, size), spans)
+}
+
+// peek is read without the garbage. What it gives is valid until the next reading of any kind.
+func (v *view) peek(spans ...Span) []byte {
+	s, size := v.sampler, 0
+	for _, span := range spans {
+		size += span.Size
+	}
+	s.peeked = slices.Grow(s.peeked[:0], size)
+	return v.fill(s.peeked[:size], spans)
+}
+
+func (v *view) fill(into []byte, spans []Span) []byte {
+	s := v.sampler
+	if s.failure == nil {
+		// The copy keeps the caller's list off the heap.
+		s.asked = append(s.asked[:0], spans...)
+		s.failure = v.readInto(into, s.asked)
+	}
+	if s.failure != nil {
+		clear(into)
 	}
 	return into
 }
@@ -53,11 +73,11 @@ func (v *view) readInto(into []byte, spans []Span) error {
 }
 
 func (v *view) bigEndian(address uint64) uint32 {
-	return binary.BigEndian.Uint32(v.read(Span{address, 4}))
+	return binary.BigEndian.Uint32(v.peek(Span{address, 4}))
 }
 
 func (v *view) native(address uint64) uint32 {
-	return binary.NativeEndian.Uint32(v.read(Span{address, 4}))
+	return binary.NativeEndian.Uint32(v.peek(Span{address, 4}))
 }
 
 // aside reads another queue's memory, whose failure must not count against the one that is being read.

@@ -24,8 +24,8 @@ type mlx5CQ struct {
 	exhausted bool
 	// followedAt is when the ring was last read. Entries were last missed at gapAt, and may have been since missedAfter.
 	followedAt, gapAt, missedAfter int64
-	// anchored counts the times that the ring was found to have moved.
-	anchored int
+	// anchored counts the times that the ring was found to have moved. followedIn is the round of followedAt.
+	anchored, followedIn int
 	trails   map[int64]*trail
 	// trusting are the queues whose depths would be spoilt by a gap.
 	trusting map[*queue]struct{}
@@ -75,7 +75,7 @@ func (c *mlx5CQ) tailOf(position int64) uint64 {
 }
 
 // calm is when the ring was last known to end at to.
-func (c *mlx5CQ) calm() int64 { return max(c.followedAt, c.next.calm) }
+func (c *mlx5CQ) calm() int64 { return max(c.followedAt, c.next.calm()) }
 
 // completeUntil is a time before which every entry has been read.
 func (c *mlx5CQ) completeUntil() int64 {
@@ -92,16 +92,21 @@ func (c *mlx5CQ) follow() {
 		return
 	}
 	at, calm, first := s.Now(), c.calm(), c.followedAt == 0
-	c.readConsumer()
-	lapped := first || c.entry(c.to-1) != c.anchor
-	end, next := c.end(c.searchStart(lapped))
+	// One call is enough for a ring that has gained nothing.
+	raw := c.view.peek(c.consumerWord.span(), c.span(c.to-1), c.span(c.to))
+	lapped := first || Control(raw[wordSize:]) != c.anchor
+	end, next := c.to, Control(raw[wordSize+controlBytes:])
+	c.takeConsumer(c.consumerWord.takeBigEndian(raw))
+	if start := c.searchStart(lapped); start != end || c.holds(end, &next) {
+		end, next = c.end(start)
+	}
 	c.next.move(c.tailOf(end))
-	c.next.seen = binary.NativeEndian.Uint32(next.tail())
+	c.next.see(binary.NativeEndian.Uint32(next.tail()))
 	if end != c.to || lapped {
 		c.advance(end, lapped, calm)
 		c.disturb(calm)
 	}
-	c.followedAt = at
+	c.followedAt, c.followedIn = at, s.round
 	if c.block(c.trouble); c.blocked() {
 		for _, qp := range c.qps {
 			qp.wake()
@@ -109,8 +114,14 @@ func (c *mlx5CQ) follow() {
 	}
 }
 
-func (c *mlx5CQ) readConsumer() {
-	consumed := c.consumerWord.bigEndian()
+// followBusy is for a queue that has moved whatever the ring may hold. It need not be the second to read that in a round.
+func (c *mlx5CQ) followBusy() {
+	if c.followedIn != c.process.sampler.round {
+		c.follow()
+	}
+}
+
+func (c *mlx5CQ) takeConsumer(consumed uint32) {
 	if c.place.IgnoresOverruns {
 		return
 	}
@@ -120,7 +131,7 @@ func (c *mlx5CQ) readConsumer() {
 	// The CQ itself must hear of this, though another queue's reading has found it.
 	if moved := (int64(consumed) - c.consumer) & mask24; moved != 0 {
 		c.consumer += moved
-		c.disturb(c.consumerWord.calm)
+		c.disturb(c.consumerWord.calm())
 	}
 }
 
@@ -232,7 +243,6 @@ func (c *mlx5CQ) searchBack(most int, found func() bool) {
 
 func (c *mlx5CQ) refresh() bool {
 	c.follow()
-	c.armed = c.armWord.bigEndian()
 	before, polled := c.mark, c.consumer
 	if c.mark = (cqMark{consumer: c.consumer, empty: c.to <= c.consumer}); c.place.IgnoresOverruns {
 		c.mark, polled = cqMark{anchored: c.anchored}, c.to
@@ -247,6 +257,7 @@ func (c *mlx5CQ) refresh() bool {
 }
 
 func (c *mlx5CQ) describe() (depths, bool) {
+	c.armed = c.armWord.bigEndian()
 	// Now that it has stopped, what was skipped can be read at leisure.
 	c.searchBack(deepestSearch, func() bool { return false })
 	found := completionDepths{unpolled: event.Unknown, receives: event.Unknown, solicited: event.Unknown}

@@ -67,7 +67,7 @@ func (r *mlx5Receive) refresh() bool {
 	newest := &r.trail.receive
 	var complete bool
 	if moved && !first {
-		r.cq.follow() // Its depth does not matter, but the next reading must compare with this one.
+		r.cq.followBusy() // Its depth does not matter, but the next reading must compare with this one.
 	} else {
 		complete = r.follow(newest, !r.searched)
 	}

@@ -2,7 +2,6 @@ package queues
 
 import (
 	"math"
-	"slices"
 
 	"github.com/rdmatrace/rdmatrace/internal/schema/event"
 )
@@ -12,6 +11,9 @@ const (
 	firstChunk, largestChunk = 8, 512
 	// entriesPerRound is shared by the CQs that move. deepestSearch is for the last entry of a queue that has stopped.
 	entriesPerRound, deepestSearch = 4096, 1 << 16
+
+	// controlBytes is what is read of an entry.
+	controlBytes = len(Control{})
 
 	// noPosition is before every entry.
 	noPosition = math.MinInt64
@@ -35,10 +37,10 @@ func (r *entryRing) size() int64 { return int64(r.ring.Entries) }
 
 func (r *entryRing) span(position int64) Span {
 	end := r.ring.Address + uint64(position&(r.size()-1)+1)*uint64(r.ring.Stride)
-	return Span{end - uint64(len(Control{})), len(Control{})}
+	return Span{end - uint64(controlBytes), controlBytes}
 }
 
-func (r *entryRing) entry(position int64) Control { return Control(r.view.read(r.span(position))) }
+func (r *entryRing) entry(position int64) Control { return Control(r.view.peek(r.span(position))) }
 
 // holds reports whether an entry is the one of that position.
 func (r *entryRing) holds(position int64, entry *Control) bool {
@@ -80,9 +82,10 @@ func (r *entryRing) between(oldest, end int64) (entries []placedEntry, unused bo
 	for position := end - 1; position >= oldest-1; position-- {
 		spans = append(spans, r.span(position))
 	}
-	data := slices.Collect(slices.Chunk(r.view.read(spans...), len(Control{})))
-	for i, position := 0, end-1; position >= oldest; i, position = i+1, position-1 {
-		entry, older := Control(data[i]), Control(data[i+1])
+	data := r.view.read(spans...)
+	entries = make([]placedEntry, 0, end-oldest)
+	for position := end - 1; position >= oldest; position, data = position-1, data[controlBytes:] {
+		entry, older := Control(data), Control(data[controlBytes:])
 		if !r.holds(position, &entry) {
 			return entries, entry.unused()
 		}

@@ -79,7 +79,7 @@ func (s *mlx5Send) account(stopped, raced bool) (completed bool) {
 	var complete bool
 	newest := &s.trail.send
 	if raced {
-		s.cq.follow()
+		s.cq.followBusy()
 		complete = newest.position >= s.cq.from
 	} else {
 		complete = s.follow(newest, stopped)

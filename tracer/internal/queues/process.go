@@ -35,7 +35,7 @@ func (s *Sampler) process(pid int64) *process {
 	p := s.processes[pid]
 	if p == nil {
 		p = &process{
-			sampler: s, pid: pid, view: view{Memory: s.Process(pid), sampler: s}, movedAt: s.Now(),
+			sampler: s, pid: pid, view: view{Memory: s.Process(pid), sampler: s, pid: pid}, movedAt: s.Now(),
 			queues: map[*queue]struct{}{}, cqs: map[int64]*completionQueue{}, pages: map[uint64]*watch{},
 			neglected: map[*queue]struct{}{},
 		}
@@ -79,11 +79,9 @@ func (q *queue) end(at int64) {
 }
 
 func (p *process) enlistAwake() {
-	listed := map[*queue]bool{}
 	p.awake = slices.DeleteFunc(p.awake, func(q *queue) bool {
-		twice := listed[q]
-		listed[q] = true
-		return twice || !q.awake
+		q.listed = q.awake
+		return !q.listed
 	})
 	for _, q := range p.awake {
 		p.sampler.enlist(q)

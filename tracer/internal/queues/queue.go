@@ -90,6 +90,8 @@ type queue struct {
 
 	// An awake queue is read in every round. The others only have their words watched.
 	awake bool
+	// listed says that it is in its process's list of those.
+	listed bool
 	// rested says that its words have stood for it since the last reading.
 	rested bool
 	round  int
@@ -99,7 +101,9 @@ type queue struct {
 
 func (q *queue) wake() {
 	if p := q.process; !q.awake && q.goneAt == 0 {
-		q.awake, p.awake = true, append(p.awake, q)
+		if q.awake = true; !q.listed {
+			q.listed, p.awake = true, append(p.awake, q)
+		}
 		p.sampler.enlist(q)
 	}
 }
@@ -117,7 +121,7 @@ func (q *queue) lastSeen() int64 {
 	}
 	calm := cmp.Or(q.disturbed, math.MaxInt64)
 	for _, each := range q.words {
-		calm = min(calm, each.calm)
+		calm = min(calm, each.calm())
 	}
 	return max(q.readAt, calm)
 }

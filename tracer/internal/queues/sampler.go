@@ -56,8 +56,10 @@ type Sampler struct {
 
 	pages, others rotation
 	warm          []*watch
-	spans         []Span
-	scratch       []byte
+	// These are kept only to be used again.
+	batch           []*watch
+	spans, asked    []Span
+	scratch, peeked []byte
 
 	// todo is the queues that are yet to be read in this round.
 	todo  []*queue
@@ -148,9 +150,11 @@ func (s *Sampler) noteAbsence(at int64) {
 	if s.polledAt == 0 || at-s.polledAt < longestGap {
 		return
 	}
+	// Queues that take turns may go unread for that long anyway.
+	withinTurn := at-s.polledAt < int64(max(len(s.pages.watches)/coldPages, len(s.others.watches)/coldQueues))*period
 	for _, p := range s.processes {
 		for q := range p.queues {
-			if q.told != event.Unreadable {
+			if q.told != event.Unreadable && (!withinTurn || !q.takesTurns()) {
 				q.fresh = true
 				q.wake()
 			}
@@ -172,7 +176,9 @@ func (s *Sampler) beginRound(at int64, pages, others int) {
 	for _, p := range s.processes {
 		p.enlistAwake()
 	}
-	s.readWatches(s.others.take(others, s.pages.take(pages, slices.Clone(s.warm))))
+	s.batch = s.others.take(others, s.pages.take(pages, append(s.batch[:0], s.warm...)))
+	s.readWatches(s.batch)
+	clear(s.batch)
 }
 
 // enlist has a queue read in this round, unless it has been.
@@ -197,7 +203,9 @@ func (s *Sampler) readQueues(allowed int) {
 		s.Edge()
 	}
 	if s.inRound && len(s.todo) == 0 {
-		s.inRound, s.due = false, s.began+max(period, int64(s.work)*restPerUnit)
+		// A round that begins on a multiple of the period shares its wake-up with the recorder's other readings.
+		due := s.began + max(period, int64(s.work)*restPerUnit)
+		s.inRound, s.due = false, (due+period/2)/period*period
 		for _, p := range s.processes {
 			p.endRound()
 		}

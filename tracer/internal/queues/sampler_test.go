@@ -86,9 +86,8 @@ func TestStallsCannotBuyEndlessReadings(t *testing.T) {
 	want(t, r.reads < 100+11*40+10, true)
 }
 
-func TestIdleQueuesTakeTurns(t *testing.T) {
-	r := newRig(t)
-	var qps []*fakeQP
+func manyIdleQPs(t *testing.T) (r *rig, qps []*fakeQP) {
+	r = newRig(t)
 	for range 3000 {
 		qp := r.newCQ(2).unknownQP(1)
 		qp.offer()
@@ -97,6 +96,11 @@ func TestIdleQueuesTakeTurns(t *testing.T) {
 	}
 	r.run(30)
 	want(t, len(r.events), 3*len(qps))
+	return r, qps
+}
+
+func TestIdleQueuesTakeTurns(t *testing.T) {
+	r, qps := manyIdleQPs(t)
 	r.reads = 0
 	r.run(10)
 	want(t, r.reads <= 2*11, true)
@@ -107,6 +111,44 @@ func TestIdleQueuesTakeTurns(t *testing.T) {
 	found := last(r.entries(qp.cq.number()))
 	want(t, found.is.Unpolled, 1)
 	want(t, found.before < written && written < found.since, true)
+}
+
+func TestAnIdleRoundMakesNoGarbage(t *testing.T) {
+	r, _ := manyIdleQPs(t)
+	r.run(30)
+	want(t, testing.AllocsPerRun(50, r.nextRound), 0)
+}
+
+func TestAnAbsenceShorterThanTheirTurnLeavesIdleQueuesAlone(t *testing.T) {
+	r, qps := manyIdleQPs(t)
+	busy := r.newCQ(16).newQP()
+	r.run(3, busy.busy)
+	r.run(3)
+	told, sends := len(r.events), len(r.sends(busy.QPN))
+	r.now += 2 * longestGap
+	r.run(30)
+	want(t, len(r.sends(busy.QPN)), sends+1)
+	// Those that share its page of records begin anew with it.
+	want(t, len(r.events)-told < 2*pageSize/cacheLine, true)
+
+	told = len(r.events)
+	r.now += 3 * longestGap
+	r.run(30)
+	want(t, len(r.events)-told, 3*len(qps)+3)
+}
+
+func TestARecordThatReturnsToAnEarlierValueIsNoticed(t *testing.T) {
+	r := newRig(t)
+	qp := r.newCQ(16).newQP()
+	r.newCQ(16).newQP()
+	r.run(5)
+	empty := slices.Clone(r.at(qp.Record)[:wordSize])
+	qp.offer()
+	r.run(3)
+	want(t, last(r.receives(qp.QPN)).is.Posted, 1)
+	r.write(qp.Record, empty)
+	r.run(3)
+	want(t, last(r.receives(qp.QPN)).is.Posted, 0)
 }
 
 func TestTheLastReadingMissesNoError(t *testing.T) {

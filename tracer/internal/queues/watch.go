@@ -1,6 +1,7 @@
 package queues
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/binary"
 	"slices"
@@ -21,19 +22,37 @@ type word struct {
 	address uint64
 	queue   *queue
 	watch   *watch
-	// seen is as the queue last read it, and calm when the watch last found it so.
-	seen uint32
-	calm int64
+	// seen is as the queue last read it, and matchedAt when it was last compared by itself and found so.
+	seen      uint32
+	matchedAt int64
+}
+
+// calm is when the watch last found the word as it was seen.
+func (w *word) calm() int64 {
+	if w.watch == nil {
+		return 0
+	}
+	return max(w.matchedAt, w.watch.matchedAt)
+}
+
+func (w *word) see(value uint32) {
+	if value != w.seen {
+		w.seen, w.watch.matching = value, w.watch.matching[:0]
+	}
 }
 
 func (w *word) native() uint32 {
-	w.seen = w.watch.view.native(w.address)
+	w.see(w.watch.view.native(w.address))
 	return w.seen
 }
 
-func (w *word) bigEndian() uint32 {
-	raw := w.watch.view.read(Span{w.address, wordSize})
-	w.seen = binary.NativeEndian.Uint32(raw)
+func (w *word) span() Span { return Span{w.address, wordSize} }
+
+func (w *word) bigEndian() uint32 { return w.takeBigEndian(w.watch.view.peek(w.span())) }
+
+// takeBigEndian is for a word that was read along with others.
+func (w *word) takeBigEndian(raw []byte) uint32 {
+	w.see(binary.NativeEndian.Uint32(raw))
 	return binary.BigEndian.Uint32(raw)
 }
 
@@ -55,6 +74,9 @@ type watch struct {
 	spans   []Span
 	offsets []int
 	size    int
+	// matching is a reading of a page in which every word was as seen, or is empty. matchedAt is when that was last read again.
+	matching  []byte
+	matchedAt int64
 
 	movedAt int64
 	warm    bool
@@ -64,7 +86,7 @@ type watch struct {
 // since a program's own allocator may keep data beside a record.
 func (w *watch) plan() {
 	slices.SortFunc(w.words, func(a, b *word) int { return cmp.Compare(a.address, b.address) })
-	w.offsets, w.size = w.offsets[:0], 0
+	w.offsets, w.size, w.matching = w.offsets[:0], 0, w.matching[:0]
 	for _, each := range w.words {
 		if n := len(w.spans); n > 0 && w.joins(w.spans[n-1], each.address) {
 			last := &w.spans[n-1]
@@ -85,12 +107,21 @@ func (w *watch) joins(span Span, address uint64) bool {
 }
 
 func (w *watch) compare(data []byte, at int64) {
+	if bytes.Equal(data, w.matching) {
+		w.matchedAt = at
+		return
+	}
+	all := true
 	for i, each := range w.words {
 		if binary.NativeEndian.Uint32(data[w.offsets[i]:]) == each.seen {
-			each.calm = at
+			each.matchedAt = at
 		} else {
+			all = false
 			each.queue.wake()
 		}
+	}
+	if all && w.page != 0 {
+		w.matching = append(w.matching[:0], data...)
 	}
 }
 
@@ -177,16 +208,21 @@ func (q *queue) warmUp(at int64) {
 	}
 }
 
-// readWatches wakes the queues whose words have changed. It takes one call for each memory.
+func (q *queue) takesTurns() bool {
+	return !q.awake && !slices.ContainsFunc(q.words, func(each *word) bool { return each.watch.warm })
+}
+
+// readWatches wakes the queues whose words have changed. It takes one call for each memory, and spoils the list.
 func (s *Sampler) readWatches(watches []*watch) {
-	byMemory := map[*view][]*watch{}
-	for _, w := range watches {
-		if w.needed() {
-			byMemory[w.view] = append(byMemory[w.view], w)
+	watches = slices.DeleteFunc(watches, func(w *watch) bool { return !w.needed() })
+	slices.SortFunc(watches, func(a, b *watch) int { return cmp.Compare(a.view.pid, b.view.pid) })
+	for len(watches) > 0 {
+		memory, count := watches[0].view, 1
+		for count < len(watches) && watches[count].view == memory {
+			count++
 		}
-	}
-	for memory, batch := range byMemory {
-		s.readBatch(memory, batch)
+		s.readBatch(memory, watches[:count])
+		watches = watches[count:]
 	}
 }
 
@@ -204,7 +240,7 @@ func (s *Sampler) readBatch(memory *view, batch []*watch) {
 	switch err := memory.readInto(data, s.spans); {
 	case err == nil:
 		for _, w := range batch {
-			w.compare(data, at)
+			w.compare(data[:w.size], at)
 			data = data[w.size:]
 		}
 	case len(batch) > 1:
