@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/rdmatrace/rdmatrace/internal/base/clock"
 	"github.com/rdmatrace/rdmatrace/internal/record/host"
 	"github.com/rdmatrace/rdmatrace/trace"
 )
@@ -38,15 +39,16 @@ func newAuditor(follows func(int) bool, emit func(...trace.Event)) *auditor {
 
 func (a *auditor) run() {
 	defer close(a.stopped)
-	ticker := time.NewTicker(auditPeriod)
-	defer ticker.Stop()
+	timer := time.NewTimer(auditPeriod)
+	defer timer.Stop()
 	for {
 		select {
 		case <-a.stop:
 			a.inspectProcesses(true)
 			return
-		case <-ticker.C:
+		case <-timer.C:
 			a.audit()
+			timer.Reset(clock.UntilBeat(auditPeriod))
 		}
 	}
 }

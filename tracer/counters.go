@@ -95,6 +95,8 @@ func (c *counterSource) poll(r round) time.Duration {
 	if r.last {
 		// Closing takes a last sample.
 		c.close()
+	} else if t := c.tracer; c.monitor != nil {
+		c.monitor.SetCalm(t.decoder.Silent(r.began-pollingTime) && t.probes.Layout.Unknown == "")
 	}
 	return idleTick
 }

@@ -2,7 +2,11 @@
 
 package tracer
 
-import "time"
+import (
+	"time"
+
+	"github.com/rdmatrace/rdmatrace/internal/base/clock"
+)
 
 const (
 	// holdBack is how long an event waits for slower sources, so that the file is in time order.
@@ -42,7 +46,9 @@ func (t *Tracer) loop() {
 			t.file.Flush(settled)
 			flushed = settled
 		}
-		running.pause = pause
+		if running.pause = pause; pause == idleTick {
+			pause = clock.UntilBeat(idleTick)
+		}
 		timer.Reset(pause)
 	}
 }

@@ -14,9 +14,8 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/rdmatrace/rdmatrace/internal/analyse/model"
+	"github.com/rdmatrace/rdmatrace/internal/base/clock"
 	"github.com/rdmatrace/rdmatrace/internal/record/host"
 	"github.com/rdmatrace/rdmatrace/internal/record/ustack"
 	"github.com/rdmatrace/rdmatrace/internal/schema/event"
@@ -231,9 +230,4 @@ func (t *Tracer) release() {
 }
 
 // now reads the clock that the probes read.
-func now() int64 {
-	var ts unix.Timespec
-	// CLOCK_MONOTONIC cannot fail.
-	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &ts)
-	return ts.Nano()
-}
+func now() int64 { return clock.Now() }

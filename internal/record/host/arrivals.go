@@ -71,8 +71,9 @@ func (m *Monitor) adopt(index int64) *watchedDevice {
 	m.system.adapter(link, device)
 	// Its own types always encode.
 	description, _ := json.Marshal(device)
-	// The last list's time puts it ahead of the objects that were made on it since.
-	m.emit(event.NewText(m.listedAt.Load(), event.DeviceAdded{Device: index}, string(description)))
+	// This puts it ahead of the objects that were made on it in the last period.
+	at := max(m.listedAt.Load(), monotonic()-int64(m.options.Period))
+	m.emit(event.NewText(at, event.DeviceAdded{Device: index}, string(description)))
 
 	watched := m.watch(link, device)
 	// DEVX QPs are told of only on a host that had such a device at the start.

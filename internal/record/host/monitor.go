@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/rdmatrace/rdmatrace/internal/base/clock"
 	"github.com/rdmatrace/rdmatrace/internal/schema/event"
 	"github.com/rdmatrace/rdmatrace/internal/schema/facts"
 	"github.com/rdmatrace/rdmatrace/trace"
@@ -31,6 +32,9 @@ const (
 
 // longestBurst is how many periods a slow reading waits for a run of bindings to end.
 const longestBurst = 10
+
+// calmListing is how many periods may pass between two lists of the devices.
+const calmListing = 10
 
 // MonitorOptions says what a Monitor watches.
 type MonitorOptions struct {
@@ -60,6 +64,9 @@ type Monitor struct {
 	binder      binder
 	// listedAt is when the devices were last asked for.
 	listedAt atomic.Int64
+	calm     atomic.Bool
+	// onBeat is a past time from which the periods are counted.
+	onBeat time.Time
 
 	samples, checks, polls, dumps                      pacer
 	wantSample, wantSlowSample, wantCheck, wantRefresh request
@@ -78,6 +85,7 @@ func StartMonitor(options MonitorOptions) (*Monitor, error) {
 	if err != nil {
 		return nil, err
 	}
+	m.onBeat = time.Now().Add(clock.UntilBeat(m.options.Period) - m.options.Period)
 	m.startSampling()
 	return m, nil
 }
@@ -85,7 +93,7 @@ func StartMonitor(options MonitorOptions) (*Monitor, error) {
 func (s system) newMonitor(options MonitorOptions) (*Monitor, error) {
 	options.Period = cmp.Or(max(options.Period, 0), DefaultPeriod)
 	m := &Monitor{
-		options: options, system: s, stop: make(chan struct{}),
+		options: options, system: s, stop: make(chan struct{}), onBeat: time.Now(),
 		wantSample: newRequest(), wantSlowSample: newRequest(), wantCheck: newRequest(), wantRefresh: newRequest(),
 		wantContexts: newRequest(),
 	}
@@ -164,24 +172,41 @@ func (m *Monitor) Close() {
 }
 
 func (m *Monitor) sampleLoop() {
-	period := time.NewTicker(m.options.Period)
-	defer period.Stop()
+	untilBeat := func() time.Duration { return m.options.Period - time.Since(m.onBeat)%m.options.Period }
+	beat := time.NewTimer(untilBeat())
+	defer beat.Stop()
 	for {
+		asked := false
 		select {
 		case <-m.stop:
 			return
-		case <-period.C:
+		case <-beat.C:
+			beat.Reset(untilBeat())
 		case <-m.wantSample:
+			asked = true
 		}
 		if !m.sleep(m.sampleRest(), nil) {
 			return
 		}
 		m.wantSample.clear()
 		m.samples.run(m.sample)
-		if monotonic()-m.listedAt.Load() >= int64(m.options.Period/2) {
+		if m.listingDue(asked) {
 			m.noteArrivals(m.noteRemovals(m.counterLink))
 		}
 	}
+}
+
+// SetCalm says whether the probes have been silent for some time, and would tell if a traced QP ended.
+func (m *Monitor) SetCalm(calm bool) { m.calm.Store(calm) }
+
+// listingDue spaces the lists of devices while all is calm. A removal's exact time matters only to
+// tell the QPs and waits that it ended from those that ended before it.
+func (m *Monitor) listingDue(stalled bool) bool {
+	gap := m.options.Period / 2
+	if m.calm.Load() && !stalled {
+		gap += (calmListing - 1) * m.options.Period
+	}
+	return monotonic()-m.listedAt.Load() >= int64(gap)
 }
 
 // sampleRest lets readings take half the time, if nothing less keeps to the period with QPs' own counters.

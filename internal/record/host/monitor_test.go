@@ -234,6 +234,22 @@ func TestRemovalIsNotedWhileTheDeviceStillAnswers(t *testing.T) {
 	}
 }
 
+func TestDevicesAreListedLessOftenOnlyWhileAllIsCalm(t *testing.T) {
+	r := newRig(t, mlx5Kernel(), false)
+	r.options.Period = time.Minute
+	for _, c := range []struct {
+		calm, stalled bool
+		periods       int64
+		want          bool
+	}{{false, false, 1, true}, {true, true, 1, true}, {true, false, calmListing - 1, false}, {true, false, calmListing, true}} {
+		r.SetCalm(c.calm)
+		r.listedAt.Store(monotonic() - c.periods*int64(r.options.Period))
+		if got := r.listingDue(c.stalled); got != c.want {
+			t.Errorf("%+v: got %v", c, got)
+		}
+	}
+}
+
 func TestADeviceThatComesLaterIsWatched(t *testing.T) {
 	for name, learn := range map[string]func(*rig){
 		"by an object on it": func(r *rig) { r.Device(fakeIndex) },

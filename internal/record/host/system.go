@@ -11,8 +11,7 @@ import (
 	"strconv"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/rdmatrace/rdmatrace/internal/base/clock"
 	"github.com/rdmatrace/rdmatrace/internal/record/host/nldev"
 )
 
@@ -117,8 +116,4 @@ func valueOf(text, key, separator string) string {
 
 func decimal(n int64) string { return strconv.FormatInt(n, 10) }
 
-func monotonic() int64 {
-	var now unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // It cannot fail for this clock.
-	return now.Nano()
-}
+func monotonic() int64 { return clock.Now() }

@@ -4,6 +4,7 @@ import (
 	"io"
 	"time"
 
+	"github.com/rdmatrace/rdmatrace/internal/base/clock"
 	"github.com/rdmatrace/rdmatrace/internal/present/live"
 	"github.com/rdmatrace/rdmatrace/trace"
 )
@@ -46,7 +47,7 @@ func (n *newsTeller) run(messages io.Writer, stop <-chan struct{}) {
 		}
 		began := time.Now()
 		lines := n.watcher.Poll()
-		pause = max(newsPeriod, restPerWork*time.Since(began))
+		pause = (restPerWork * time.Since(began)).Truncate(newsPeriod) + clock.UntilBeat(newsPeriod)
 		for _, line := range lines {
 			tell(messages, line)
 		}

@@ -10,7 +10,7 @@ import (
 	"strconv"
 	"strings"
 
-	"golang.org/x/sys/unix"
+	"github.com/rdmatrace/rdmatrace/internal/base/clock"
 )
 
 const (
@@ -126,9 +126,7 @@ func (s *Snapshot) copyStack(space *Space) error {
 	if err := readMemory(space.task, s.stack, s.sp); err != nil {
 		return err
 	}
-	var now unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // This clock cannot fail.
-	s.Copied = now.Nano()
+	s.Copied = clock.Now()
 	return nil
 }
 

@@ -12,8 +12,8 @@ import (
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/ringbuf"
-	"golang.org/x/sys/unix"
 
+	"github.com/rdmatrace/rdmatrace/internal/base/clock"
 	"github.com/rdmatrace/rdmatrace/internal/schema/event"
 	"github.com/rdmatrace/rdmatrace/trace"
 	"github.com/rdmatrace/rdmatrace/tracer/internal/losses"
@@ -158,8 +158,4 @@ func (p *Prober) note(time int64, topic event.Topic, pid int, format string, arg
 	p.emit(event.NewText(time, event.Note{Topic: topic, PID: int64(pid)}, fmt.Sprintf(format, args...)))
 }
 
-func now() int64 {
-	var clock unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &clock) // This clock always exists.
-	return clock.Nano()
-}
+func now() int64 { return clock.Now() }
