@@ -28,10 +28,12 @@ type Watcher struct {
 	news       news
 	// unsettled is true while there may be news without any further trouble: a hang can get a cause.
 	unsettled bool
-	// latest is the time of the latest event, and heard is when that came. stirred leaves out counter samples.
+	// latest is the time of the latest event, and heard is when that came. stirred is that of the latest which called for an analysis.
 	latest, stirred int64
 	heard           time.Time
 	forgot          int64
+	// job is the last pairing of the QPs, or nil if that is out of date.
+	job *merge.Job
 
 	mutex   sync.Mutex
 	pending []trace.Event
@@ -74,7 +76,7 @@ func (w *Watcher) Poll() []string {
 		return nil
 	}
 	summary := w.summarizer.Summary()
-	findings := diagnose.Diagnose(merge.Of(summary)).Findings
+	findings := diagnose.Diagnose(w.paired(summary)).Findings
 	// What has only just happened may still get its counter sample, or its peer's side.
 	fresh := func(f *diagnose.Finding) bool {
 		return f.Ongoing && f.Duration < brief || !f.Ongoing && now-f.End() < summary.Meta.CounterPeriod
@@ -92,7 +94,7 @@ func (w *Watcher) catchUp() int64 {
 	for i := range events {
 		w.summarizer.Add(&events[i])
 		w.latest = max(w.latest, events[i].Time)
-		if events[i].Kind != event.KindSample {
+		if w.stirs(&events[i]) {
 			w.unsettled, w.stirred = true, w.latest
 		}
 	}
@@ -110,7 +112,7 @@ func (w *Watcher) forget(now int64) {
 	// Forgetting visits every QP, so a large job's is spaced further.
 	const restPerQP = int64(10 * time.Millisecond)
 	if now-w.forgot >= max(memory/10, int64(w.summarizer.LiveQPs())*restPerQP) {
-		w.forgot = now
+		w.forgot, w.job = now, nil
 		w.summarizer.Forget(now - memory)
 		w.news.forget(now)
 	}

@@ -1,0 +1,49 @@
+package live
+
+import (
+	"github.com/rdmatrace/rdmatrace/internal/analyse/merge"
+	"github.com/rdmatrace/rdmatrace/internal/analyse/model"
+	"github.com/rdmatrace/rdmatrace/internal/schema/event"
+	"github.com/rdmatrace/rdmatrace/trace"
+)
+
+// This file spares a job of many QPs the analyses that could find nothing, and most of the cost of the others.
+
+// stirs reports whether an event calls for another analysis. A harmless one may still bear on earlier trouble.
+func (w *Watcher) stirs(e *trace.Event) bool {
+	if changesPairs(e.Kind) {
+		w.job = nil
+	}
+	return e.Kind != event.KindSample && (w.stirred != 0 || !harmless(e))
+}
+
+// harmless is true of events which, however many come, make no finding by themselves.
+func harmless(e *trace.Event) bool {
+	switch e.Kind {
+	case event.KindAbsence, event.KindProcess, event.KindThread, event.KindStack, event.KindCQ, event.KindQP, event.KindReceiveQueue:
+		return true
+	case event.KindQPAttr:
+		return event.As[event.QPAttr](e).State != event.StateError
+	case event.KindSendQueue:
+		sends := event.As[event.SendQueue](e)
+		return !model.HasWork(sends) && sends.Full == 0
+	case event.KindCompletionQueue:
+		return event.As[event.CompletionQueue](e).Unpolled <= 0
+	case event.KindActivity:
+		activity := event.As[event.Activity](e)
+		return activity.Doing == event.Asleep && activity.OnRDMA == 0
+	}
+	return false
+}
+
+func changesPairs(kind trace.Kind) bool {
+	return kind == event.KindQP || kind == event.KindQPAttr || kind == event.KindQPDestroy || kind == event.KindDeviceAdded
+}
+
+// paired pairs the QPs only if they have changed, since that is half of an analysis. A Summarizer always gives the same Summary.
+func (w *Watcher) paired(summary *model.Summary) *merge.Job {
+	if w.job == nil {
+		w.job = merge.Of(summary)
+	}
+	return w.job
+}

@@ -1,0 +1,61 @@
+package live
+
+import (
+	"path/filepath"
+	"testing"
+
+	"github.com/rdmatrace/rdmatrace/internal/analyse/diagnose"
+	"github.com/rdmatrace/rdmatrace/internal/analyse/merge"
+	"github.com/rdmatrace/rdmatrace/internal/lab/tracetest"
+	"github.com/rdmatrace/rdmatrace/internal/schema/event"
+	"github.com/rdmatrace/rdmatrace/trace"
+)
+
+func TestHarmlessEventsOfRealFaultsMakeNoFinding(t *testing.T) {
+	paths, _ := filepath.Glob("../../analyse/diagnose/testdata/corpus/*.rdt")
+	if len(paths) == 0 {
+		t.Fatal("the corpus was not found")
+	}
+	for _, path := range paths {
+		recording := tracetest.Load(t, path)
+		w := newWatcher(t, recording.Meta)
+		for i := range recording.Events {
+			if e := &recording.Events[i]; harmless(e) || e.Kind == event.KindSample {
+				w.Add(e)
+			}
+		}
+		if w.catchUp(); w.unsettled {
+			t.Errorf("%s: they called for an analysis", path)
+		}
+		for _, f := range diagnose.Diagnose(merge.Of(w.summarizer.Summary())).Findings {
+			t.Errorf("%s: %s", path, describe(f))
+		}
+	}
+}
+
+func TestQPsArePairedAgainOnlyWhenTheyChange(t *testing.T) {
+	client, server := tracetest.Loopback("rxe")
+	recording := tracetest.Record(t, client.Does(tracetest.Sleeps(100, 500)), server)[0]
+	w := newWatcher(t, recording.Meta)
+	for i := range recording.Events {
+		w.Add(&recording.Events[i])
+	}
+	now := w.catchUp()
+	jobAfter := func(e trace.Event) *merge.Job {
+		w.Add(&e)
+		w.catchUp()
+		return w.paired(w.summarizer.Summary())
+	}
+	first := jobAfter(event.New(now, event.Absence{Window: 1}))
+	if jobAfter(event.New(now, event.Absence{Window: 1})) != first {
+		t.Error("an absence had them paired again")
+	}
+	qp := first.Hosts[0].QPs[0]
+	if _, paired := first.Peer(qp); !paired {
+		t.Fatal("the ends were not paired")
+	}
+	elsewhere := event.QPAttr{Device: qp.Device, QPN: qp.QPN, Mask: event.AttrDestQPN, DestQPN: 9999}
+	if _, paired := jobAfter(event.New(now, elsewhere)).Peer(qp); paired {
+		t.Error("a QP that points elsewhere kept its peer")
+	}
+}
