@@ -14,18 +14,19 @@ import (
 var idleQPs = flag.Int("idle-qps", 10000, "how many QPs BenchmarkQueuesAtRest makes")
 
 // The empty polls make a round as long as the model can serve quickly. The recorder's cost does not depend on it.
+// Both runs are of one length, since a poll is cheaper until its CQ has gone round.
 const pollerBenchmark = benchFunctions + `
 	spin_ns() { rings spin --polls 3000 --limit 0 --iters $1 | sed -n s/client.ns_per_round=//p; }
 	spin_ns 100 >/dev/null
-	echo untraced $(spin_ns 1000)
+	echo untraced $(spin_ns 12000)
 	start poller rdmatrace record -a -o poller.rdt
 	spin_ns 500 >/dev/null
-	echo traced $(spin_ns 8000)
+	echo traced $(spin_ns 12000)
 	stop poller
 	cp poller.rdt /mnt
 `
 
-// The recorder's CPU time is read once it has given every queue its first state.
+// Attaching is over within the first minute. The rest is long enough to hold the recorder's rare work, such as collecting garbage.
 const idleBenchmark = benchFunctions + `
 	cpu_ns() { cat /proc/$tracer/task/*/schedstat | awk '{ sum += $1 } END { printf "%.0f", sum }'; }
 	mkfifo made
@@ -33,9 +34,10 @@ const idleBenchmark = benchFunctions + `
 	exec 4<made
 	while read -r line <&4 && [[ $line != *ready* ]]; do :; done
 	start idle rdmatrace record -p $idler -o idle.rdt
-	sleep 15
+	sleep 60
 	cpu=$(cpu_ns) began=$(date +%s%N)
-	sleep 20
+	echo attaching $cpu
+	sleep 600
 	echo cpu $(($(cpu_ns) - cpu))
 	echo elapsed $(($(date +%s%N) - began))
 	stop idle
@@ -54,6 +56,7 @@ func BenchmarkQueuesAtRest(b *testing.B) {
 	shared := b.TempDir()
 	figure := measureInGuest(b, lab.Config{Kernel: lab.Linux61, Shared: shared, InstructionClock: true, Adapters: 1},
 		fmt.Sprintf("qps=%d\n", *idleQPs)+idleBenchmark)
+	b.ReportMetric(figure["attaching"]/1e9, "CPU-s-to-attach")
 	b.ReportMetric(100*figure["cpu"]/figure["elapsed"], "%-of-a-core")
 	b.ReportMetric(figure["idle.peak"]/1024, "peak-MiB")
 	path := filepath.Join(shared, "idle.rdt")
