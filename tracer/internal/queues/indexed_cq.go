@@ -76,7 +76,7 @@ func (c *indexedCQ) refresh() bool {
 
 // readWitnesses asks the QPs that have moved, but may not have been read yet in this round.
 func (c *indexedCQ) readWitnesses() {
-	for _, qp := range c.qps {
+	for _, qp := range c.qps.all {
 		if send, ok := qp.sendDecoder().(*indexedSend); ok && send.awake {
 			send.readFinished(send.ring.view.native(send.ring.Tail))
 		}
@@ -96,12 +96,12 @@ func (c *indexedCQ) findErrors() {
 		count = int(ring.Entries) - 1
 	}
 	entries := c.entries(&ring, -min(count, newest), 0)
-	if count > newest && (len(c.qps) > 1 && s.entriesLeft > 0 || slices.ContainsFunc(entries, func(e completion) bool { return e.status != 0 })) {
+	if count > newest && (c.qps.len() > 1 && s.entriesLeft > 0 || slices.ContainsFunc(entries, func(e completion) bool { return e.status != 0 })) {
 		entries = c.entries(&ring, -min(count, entriesPerRound), 0)
 	}
 	s.entriesLeft -= len(entries)
 	for i, entry := range entries {
-		back, qp := i-len(entries), c.qps[int64(entry.qpn)]
+		back, qp := i-len(entries), c.qps.get(int64(entry.qpn))
 		switch address := ring.slot(back); {
 		case qp == nil:
 		case entry.status == 0:

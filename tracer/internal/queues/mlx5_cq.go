@@ -26,9 +26,9 @@ type mlx5CQ struct {
 	followedAt, gapAt, missedAfter int64
 	// anchored counts the times that the ring was found to have moved. followedIn is the round of followedAt.
 	anchored, followedIn int
-	trails   map[int64]*trail
+	trails               few[int64, *trail]
 	// trusting are the queues whose depths would be spoilt by a gap.
-	trusting map[*queue]struct{}
+	trusting few[*queue, struct{}]
 
 	// These are as of the CQ's own last reading.
 	mark    cqMark
@@ -51,7 +51,7 @@ func (cq *completionQueue) decodeMLX5(place CQ) {
 	ring := place.Ring
 	resized := cq.mlx5 != nil
 	if !resized {
-		cq.mlx5 = &mlx5CQ{completionQueue: cq, next: &word{}, trails: map[int64]*trail{}, trusting: map[*queue]struct{}{}}
+		cq.mlx5 = &mlx5CQ{completionQueue: cq, next: &word{}}
 	}
 	if bits.OnesCount32(ring.Entries) != 1 || ring.Stride != entrySize && ring.Stride != 2*entrySize || place.Record%wordSize != 0 {
 		cq.block(event.NotAQueue)
@@ -108,7 +108,7 @@ func (c *mlx5CQ) follow() {
 	}
 	c.followedAt, c.followedIn = at, s.round
 	if c.block(c.trouble); c.blocked() {
-		for _, qp := range c.qps {
+		for _, qp := range c.qps.all {
 			qp.wake()
 		}
 	}
@@ -173,13 +173,13 @@ func (c *mlx5CQ) advance(end int64, lapped bool, calm int64) {
 		entries, reached = append(entries, found...), reached-int64(len(found))
 		s.entriesLeft -= len(found)
 		for _, entry := range found {
-			if qp := c.qps[entry.qpn()]; qp != nil && !entry.failed() {
+			if qp := c.qps.get(entry.qpn()); qp != nil && !entry.failed() {
 				healthy[qp.QPN] = true
 				counting = counting || qp.shared != nil && qp.shared.mlx5 != nil && qp.shared.mlx5.counted
 			}
 		}
 		// A few more entries cost less than the doubt that a gap leaves.
-		enough := len(healthy) == len(c.qps) && !counting && reached-oldest > largestChunk/4
+		enough := len(healthy) == c.qps.len() && !counting && reached-oldest > largestChunk/4
 		if int64(len(found)) < wanted || enough || s.entriesLeft <= 0 {
 			break
 		}
@@ -208,10 +208,10 @@ func (c *mlx5CQ) advance(end int64, lapped bool, calm int64) {
 
 func (c *mlx5CQ) noteGap(from, calm int64) {
 	c.from, c.exhausted, c.gapAt, c.missedAfter = from, false, c.process.sampler.Now(), calm
-	for q := range c.trusting {
+	for q := range c.trusting.all {
 		q.disturb(calm)
 	}
-	clear(c.trusting)
+	c.trusting = few[*queue, struct{}]{}
 }
 
 // searchBack reads older entries, up to so many, until it has found what is wanted.

@@ -111,7 +111,7 @@ func (s *Sampler) AddRemains(remains Remains) {
 		if entry.compressed() {
 			break
 		}
-		t := cq.mlx5.trails[entry.qpn()]
+		t := cq.mlx5.trails.get(entry.qpn())
 		if t == nil || t.qp == nil || t.tainted || entry.unused() || !entry.plausible() {
 			continue
 		}
@@ -137,7 +137,7 @@ func (s *Sampler) AddRemains(remains Remains) {
 // noteLastMoves ends the stillness of each send queue whose pending work the remains show to have finished.
 func (c *mlx5CQ) noteLastMoves(remains Remains) {
 	for _, entry := range remains.Entries {
-		qp := c.qps[entry.qpn()]
+		qp := c.qps.get(entry.qpn())
 		if qp == nil || qp.sendCQ != c.completionQueue || !entry.isSend() || entry.unused() {
 			continue
 		}
@@ -151,7 +151,7 @@ func (c *mlx5CQ) noteLastMoves(remains Remains) {
 // addUnlocatedRemains is for the QPs that have no trail, as when they were freed before their rings could be found.
 func (cq *completionQueue) addUnlocatedRemains(remains Remains) {
 	for _, entry := range remains.Entries {
-		qp := cq.qps[entry.qpn()]
+		qp := cq.qps.get(entry.qpn())
 		if qp == nil || qp.Existing || cq.mlx5 != nil && (cq.mlx5.trail(qp.QPN).qp == qp || cq.mlx5.trail(qp.QPN).tainted) {
 			continue
 		}

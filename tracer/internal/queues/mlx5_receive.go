@@ -91,7 +91,7 @@ func (r *mlx5Receive) refresh() bool {
 
 func (r *mlx5Receive) describe() (depths, bool) {
 	if r.waiting > 0 {
-		r.cq.trusting[r.queue] = struct{}{}
+		r.cq.trusting.set(r.queue, struct{}{})
 	}
 	found := receiveDepths{posted: r.waiting, capacity: int64(r.qp.Receive.Entries)}
 	if r.waiting != event.Unknown {
@@ -160,7 +160,7 @@ func (s *mlx5SRQ) describe() (depths, bool) {
 		return depths{receive: found}, true
 	}
 	for cq := range s.cqs {
-		cq.trusting[s.queue] = struct{}{}
+		cq.trusting.set(s.queue, struct{}{})
 	}
 	return depths{receive: found}, true
 }

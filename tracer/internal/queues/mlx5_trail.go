@@ -1,10 +1,6 @@
 package queues
 
-import (
-	"maps"
-
-	"github.com/rdmatrace/rdmatrace/internal/schema/event"
-)
+import "github.com/rdmatrace/rdmatrace/internal/schema/event"
 
 // A trail is what one QP number has left in a CQ. It may be found before its QP is told of, and outlast it.
 type trail struct {
@@ -36,11 +32,13 @@ type lastEntry struct {
 const mostStrayErrors = 64
 
 func (c *mlx5CQ) trail(qpn int64) *trail {
-	if c.trails[qpn] == nil {
-		c.trails[qpn] = &trail{floor: noPosition}
-		c.trails[qpn].wipe(noPosition)
+	t := c.trails.get(qpn)
+	if t == nil {
+		t = &trail{}
+		t.wipe(noPosition)
+		c.trails.set(qpn, t)
 	}
-	return c.trails[qpn]
+	return t
 }
 
 func (t *trail) wipe(floor int64) {
@@ -169,7 +167,7 @@ func (qp *queuePair) leaveMLX5() {
 		if cq.mlx5 != nil {
 			t := cq.mlx5.trail(qp.QPN)
 			t.qp, t.leaving, t.tainted = nil, qp, t.tainted || qp.failure.first != nil
-			delete(cq.mlx5.trusting, qp.receive)
+			cq.mlx5.trusting.delete(qp.receive)
 		}
 	}
 	// libmlx5 removes the QP's unpolled entries, so some may never be counted.
@@ -196,7 +194,7 @@ func (s *Sampler) retire() {
 			t := c.trail(qp.QPN)
 			blank := t.foundAt == 0 && c.gapAt < qp.Time && !qp.Existing
 			if t.leaving = nil; blank && t.qp == nil {
-				delete(c.trails, qp.QPN)
+				c.trails.delete(qp.QPN)
 			} else if !blank {
 				t.wipe(c.to)
 				t.tainted, t.mixed, t.foundAt = t.tainted || qp.failure.first != nil, t.qp != nil, s.Now()
@@ -209,12 +207,14 @@ func (s *Sampler) retire() {
 // forgetTrails drops those without a QP whose entries have all been overwritten, once there are many.
 func (c *mlx5CQ) forgetTrails() {
 	const spare = 256
-	if len(c.trails) < 2*len(c.qps)+spare {
+	if c.trails.len() < 2*c.qps.len()+spare {
 		return
 	}
-	maps.DeleteFunc(c.trails, func(_ int64, t *trail) bool {
-		return t.qp == nil && t.leaving == nil && max(t.floor, t.send.position, t.receive.position) < c.to-c.size()
-	})
+	for qpn, t := range c.trails.all {
+		if t.qp == nil && t.leaving == nil && max(t.floor, t.send.position, t.receive.position) < c.to-c.size() {
+			c.trails.delete(qpn)
+		}
+	}
 }
 
 // decodeMLX5 sets up the decoders of a QP's queues.

@@ -3,7 +3,6 @@ package queues
 import (
 	"cmp"
 	"maps"
-	"slices"
 
 	"github.com/rdmatrace/rdmatrace/internal/schema/event"
 )
@@ -15,7 +14,7 @@ type completionQueue struct {
 	// At most one of these is set.
 	mlx5    *mlx5CQ
 	indexed *indexedCQ
-	qps     map[int64]*queuePair
+	qps     few[int64, *queuePair]
 	// failed holds the unlocated QPs whose errors were found here.
 	failed map[int64]*queuePair
 }
@@ -45,7 +44,7 @@ type sharedQueue struct {
 // AddCQ begins to read a CQ, or follows it to a new ring.
 func (s *Sampler) AddCQ(place CQ) {
 	old := s.cqs[place.CQ]
-	cq := cmp.Or(old, &completionQueue{qps: map[int64]*queuePair{}})
+	cq := cmp.Or(old, &completionQueue{})
 	p, replaced := s.process(place.PID), cq.queue
 	cq.queue = p.newQueue(name{completions, place.Device, place.CQ}, place.Place, false)
 	s.cqs[place.CQ], p.cqs[place.CQ], p.stirred = cq, cq, true
@@ -59,7 +58,7 @@ func (s *Sampler) AddCQ(place CQ) {
 	}
 	cq.readAt = replaced.lastSeen()
 	replaced.end(place.Time)
-	for _, qp := range slices.Collect(maps.Values(cq.qps)) {
+	for _, qp := range maps.Collect(cq.qps.all) {
 		// The old ring may have been read after it was freed, and have blocked these queues too.
 		if qp.wake(); replaced.obstacle != event.NoObstacle {
 			again := qp.QP
@@ -108,7 +107,7 @@ func (s *Sampler) AddQP(place QP) {
 	}
 	s.qps[key] = qp
 	for _, cq := range qp.cqs() {
-		cq.qps[qp.QPN] = qp
+		cq.qps.set(qp.QPN, qp)
 	}
 	if place.Format == MLX5 {
 		qp.decodeMLX5()
@@ -143,7 +142,7 @@ func (s *Sampler) removeQP(qp *queuePair, at int64) {
 	qp.goneAt = at
 	delete(s.qps, qpKey{qp.Device, qp.QPN})
 	for _, cq := range qp.cqs() {
-		delete(cq.qps, qp.QPN)
+		cq.qps.delete(qp.QPN)
 	}
 	for _, q := range qp.queues() {
 		q.end(at)

@@ -3,6 +3,7 @@ package queues
 import (
 	"maps"
 	"slices"
+	"unique"
 )
 
 // A process is the owner of queues.
@@ -52,7 +53,7 @@ func (p *process) memoryOf(ring Ring) *view {
 }
 
 func (p *process) newQueue(name name, place Place, connected bool) *queue {
-	q := &queue{name: name, process: p, connected: connected, obstacle: place.Obstacle, fresh: true}
+	q := &queue{name: name, process: p, connected: connected, obstacle: place.Obstacle, fresh: true, toldDepths: unique.Make(depths{})}
 	p.queues[q] = struct{}{}
 	if connected {
 		p.connected++

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math"
 	"time"
+	"unique"
 
 	"github.com/rdmatrace/rdmatrace/internal/schema/event"
 	"github.com/rdmatrace/rdmatrace/trace"
@@ -84,9 +85,10 @@ type queue struct {
 	// fresh asks for a state at once, with no claim about what came before.
 	fresh bool
 
-	told       event.Motion
-	toldSince  int64
-	toldDepths depths
+	told      event.Motion
+	toldSince int64
+	// toldDepths is shared, since idle queues are much alike and it is half of their size.
+	toldDepths unique.Handle[depths]
 
 	// An awake queue is read in every round. The others only have their words watched.
 	awake bool
@@ -142,7 +144,7 @@ func (q *queue) look() {
 		return
 	}
 	found, restful := q.decoder.describe()
-	if q.told != event.Moving && q.toldSince == q.since && found == q.toldDepths && !q.blocked() {
+	if q.told != event.Moving && q.toldSince == q.since && found == q.toldDepths.Value() && !q.blocked() {
 		q.awake, q.rested = !restful, restful
 		return
 	}
@@ -231,7 +233,7 @@ func (q *queue) tell(motion event.Motion, found depths) {
 
 func (q *queue) tellAt(at int64, motion event.Motion, found depths) {
 	s, wasHeld, again := q.process.sampler, q.isHeldUp(), q.toldSince == q.since
-	q.told, q.toldSince, q.toldDepths = motion, q.since, found
+	q.told, q.toldSince, q.toldDepths = motion, q.since, unique.Make(found)
 	if held := q.isHeldUp(); held != wasHeld || held && !again {
 		s.edge = true
 	}
@@ -242,7 +244,7 @@ func (q *queue) tellAt(at int64, motion event.Motion, found depths) {
 }
 
 func (q *queue) isHeldUp() bool {
-	return q.told == event.Still && q.toldDepths.send.work >= event.WorkPending
+	return q.told == event.Still && q.toldDepths.Value().send.work >= event.WorkPending
 }
 
 func (q *queue) event(at int64) trace.Event {
@@ -255,20 +257,20 @@ func (q *queue) event(at int64) trace.Event {
 	}
 	switch q.sort {
 	case sends:
-		d := q.toldDepths.send
+		d := q.toldDepths.Value().send
 		return event.New(at, event.SendQueue{
 			Device: q.device, QPN: q.number, Motion: q.told, Why: q.obstacle, SinceAge: since, BeforeAge: before,
 			Work: d.work, Outstanding: d.outstanding, Signalled: d.signalled, Oldest: d.oldest, OldestSignalled: flag(d.oldestSignalled),
 			Messages: d.messages, Bytes: d.bytes, Capacity: d.capacity, Full: flag(d.full), Used: flag(d.used), ByFirmware: flag(d.byFirmware),
 		})
 	case completions:
-		d := q.toldDepths.completion
+		d := q.toldDepths.Value().completion
 		return event.New(at, event.CompletionQueue{
 			CQ: q.number, Motion: q.told, Why: q.obstacle, SinceAge: since, BeforeAge: before,
 			Unpolled: d.unpolled, Receives: d.receives, Solicited: d.solicited, QPN: d.qpn, Armed: d.armed,
 		})
 	}
-	d := q.toldDepths.receive
+	d := q.toldDepths.Value().receive
 	body := event.ReceiveQueue{
 		Device: q.device, QPN: q.number, Motion: q.told, Why: q.obstacle, SinceAge: since, BeforeAge: before, Posted: d.posted, Capacity: d.capacity,
 		Taken: d.taken, Wrap: d.wrap,

@@ -188,7 +188,7 @@ func TestNothingIsKeptOfQueuesThatHaveEnded(t *testing.T) {
 		qp.remove()
 	}
 	r.run(2)
-	want(t, len(r.cqs[cq.number()].mlx5.trails) < 300, true)
+	want(t, r.cqs[cq.number()].mlx5.trails.len() < 300, true)
 	r.Remove(Gone{Time: r.Now(), CQ: cq.number()})
 	r.runFor(2 * time.Duration(warmTime))
 	want(t, len(r.processes)+len(r.qps)+len(r.warm)+len(r.pages.watches)+len(r.others.watches), 0)
