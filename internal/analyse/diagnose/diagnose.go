@@ -14,6 +14,13 @@ func Diagnose(job *merge.Job) *Report {
 	return newReport(job, d.close(), d.charges)
 }
 
+// Findings is those of Diagnose, without the rest of a report. That visits every QP, however idle.
+func Findings(job *merge.Job) []*Finding {
+	d := newDocket(job)
+	job.Review(d.hear)
+	return numbered(d.close())
+}
+
 // findingsOf judges and links the stalls of one view. The findings have no words yet.
 func findingsOf(gathered *evidence.Job) []*Finding {
 	findings := judge(gathered.Stalls)

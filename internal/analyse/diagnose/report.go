@@ -92,13 +92,21 @@ const (
 	dwarfingFactor = 20
 )
 
-func newReport(job *merge.Job, findings []*Finding, folded charges) *Report {
-	r := &Report{Job: job, Findings: findings, run: runTime(job), foldedCharges: folded}
+// numbered puts findings in time order, and gives them their ids.
+func numbered(findings []*Finding) []*Finding {
 	slices.SortStableFunc(findings, func(x, y *Finding) int {
 		return cmp.Or(cmp.Compare(x.Start, y.Start), cmp.Compare(y.rule.Class, x.rule.Class))
 	})
 	for i, f := range findings {
-		f.ID, r.Folded = i+1, r.Folded+f.Folded.Count
+		f.ID = i + 1
+	}
+	return findings
+}
+
+func newReport(job *merge.Job, findings []*Finding, folded charges) *Report {
+	r := &Report{Job: job, Findings: numbered(findings), run: runTime(job), foldedCharges: folded}
+	for _, f := range findings {
+		r.Folded += f.Folded.Count
 	}
 	r.warnOfFolding()
 	var latencies []*model.Latency

@@ -41,7 +41,7 @@ type Needs struct {
 	Moments []int64
 }
 
-// Review gives judge each view that may have a stall of the window, in time order. A job can be reviewed once.
+// Review gives judge each view that may have a stall of the window, in time order. A job with gaps or cuts can be reviewed only once.
 // A trace that cannot be read again is added to Unread.
 func (j *Job) Review(judge func(View) Needs) {
 	for _, host := range j.Hosts {

@@ -76,7 +76,7 @@ func (w *Watcher) Poll() []string {
 		return nil
 	}
 	summary := w.summarizer.Summary()
-	findings := diagnose.Diagnose(w.paired(summary)).Findings
+	findings := diagnose.Findings(w.paired(summary))
 	// What has only just happened may still get its counter sample, or its peer's side.
 	fresh := func(f *diagnose.Finding) bool {
 		return f.Ongoing && f.Duration < brief || !f.Ongoing && now-f.End() < summary.Meta.CounterPeriod
