@@ -33,6 +33,7 @@ func openCounters(t *Tracer) (source, error) {
 		c.noteResidue(released, err)
 	})
 	t.notices.stallEdge.listen(func(struct{}) { c.readSoon() })
+	t.notices.ending.listen(func(struct{}) { c.monitor.SampleIfStale() })
 	t.notices.qpChanged.listen(toMonitor(c, (*host.Monitor).QPChanged))
 	t.notices.devx.listen(toMonitor(c, func(m *host.Monitor, qp devxQP) { m.DEVXChanged(qp.device, qp.number, qp.alive) }))
 	t.notices.devxUnknown.listen(toMonitor(c, func(m *host.Monitor, _ int) { m.DEVXUnknown() }))
@@ -92,10 +93,9 @@ func (c *counterSource) readSoon() {
 }
 
 func (c *counterSource) poll(r round) time.Duration {
-	if r.last {
-		// Closing takes a last sample.
-		c.close()
-	} else if t := c.tracer; c.monitor != nil {
+	if t := c.tracer; r.last {
+		c.monitor.Stop()
+	} else {
 		c.monitor.SetCalm(t.decoder.Silent(r.began-pollingTime) && t.probes.Layout.Unknown == "")
 	}
 	return idleTick

@@ -86,6 +86,8 @@ type notices struct {
 	quiet notice[quietProcess]
 	// opened comes once the trace has its header, before stock is taken.
 	opened notice[struct{}]
+	// ending comes after the last round, just before the recording's end is fixed.
+	ending notice[struct{}]
 
 	// These come from the goroutine that reads the news. devxUnknown is a process, or 0 for any, that
 	// may have DEVX QPs that were not told of.

@@ -205,6 +205,7 @@ func (t *Tracer) Close() error {
 // finish writes the end of the trace, once the loop has stopped.
 func (t *Tracer) finish() {
 	t.poll(round{began: now(), last: true})
+	t.notices.ending.tell(struct{}{})
 	end := now()
 	for _, each := range t.sources {
 		each.finish(end)

@@ -65,15 +65,15 @@ type Monitor struct {
 	// listedAt is when the devices were last asked for.
 	listedAt atomic.Int64
 	calm     atomic.Bool
-	// onBeat is a past time from which the periods are counted.
-	onBeat time.Time
+	// onBeat is a past time from which the periods are counted. lastSample is when Stop took its own.
+	onBeat, lastSample time.Time
 
 	samples, checks, polls, dumps                      pacer
 	wantSample, wantSlowSample, wantCheck, wantRefresh request
 	wantContexts                                       request
 	stop                                               chan struct{}
 	running                                            sync.WaitGroup
-	closeOnce                                          sync.Once
+	stopOnce, closeOnce                                sync.Once
 
 	emitting sync.Mutex
 	noted    sync.Map
@@ -149,9 +149,23 @@ func (m *Monitor) SampleSoon() {
 // CheckQPsSoon asks for a check of the QPs. It does not block.
 func (m *Monitor) CheckQPsSoon() { m.wantCheck.make() }
 
-// Close takes a last check and a last sample, and undoes every binding of counters.
+// Close is Stop, and releases the sockets.
 func (m *Monitor) Close() {
-	m.closeOnce.Do(func() {
+	m.Stop()
+	m.closeOnce.Do(m.closeLinks)
+}
+
+// SampleIfStale is for between Stop and Close, since the rest of a recording may take long to end. Where QPs had
+// counters of their own, it reads nothing: the port has since been given their last steps, which would name no QP.
+func (m *Monitor) SampleIfStale() {
+	if time.Since(m.lastSample) >= m.options.Period && !m.options.QPCounters {
+		m.sample()
+	}
+}
+
+// Stop takes a last check and a last sample, and undoes every binding of counters.
+func (m *Monitor) Stop() {
+	m.stopOnce.Do(func() {
 		close(m.stop)
 		m.stopBinding()
 		// Each set slows the port's reading. One that is stepping stays until after it, so that its steps name its QP.
@@ -162,12 +176,12 @@ func (m *Monitor) Close() {
 		m.wantCheck.clear()
 		m.checkQPs()
 		m.eachPort(func(device *watchedDevice, port *watchedPort) { m.samplePort(m.counterLink, device, port) })
+		m.lastSample = time.Now()
 		m.unbindWhere(func(*boundSet) bool { return true })
 		m.binder.ledger.close()
 		if m.wantCheck.pending() {
 			m.checkQPs()
 		}
-		m.closeLinks()
 	})
 }
 

@@ -275,6 +275,20 @@ func TestADeviceThatComesLaterIsWatched(t *testing.T) {
 	}
 }
 
+func TestASlowEndBringsAnotherSample(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, mlx5Kernel(), false)
+		defer r.Close()
+		r.Stop()
+		r.take()
+		r.SampleIfStale()
+		r.want()
+		time.Sleep(DefaultPeriod)
+		r.SampleIfStale()
+		r.want("sample, 0 others")
+	})
+}
+
 func TestAFailureInTheLastSampleBringsAnotherCheck(t *testing.T) {
 	kernel := mlx5Kernel(rcQP(300, 50, 7))
 	r := newRig(t, kernel, false)
