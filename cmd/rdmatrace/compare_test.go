@@ -78,7 +78,7 @@ func slowVerbs(count, length int) (lines string) {
 }
 
 func TestCompareGate(t *testing.T) {
-	const failure = "500ms completion status=10\n"
+	const failure, lost = "500ms completion status=10", "2s lost count=9 reason='ring buffer full' window_ns=1s"
 	type run struct {
 		seconds int
 		lines   string
@@ -109,7 +109,9 @@ func TestCompareGate(t *testing.T) {
 		{"the same set-up in a shorter run", run{200, slowVerbs(5, 400), nil}, run{6, slowVerbs(5, 400), nil}, 0, "slow-verb worse, slight"},
 		{"a blind baseline", run{10, "", blind}, run{10, slowVerbs(3, 900), nil}, exitFailed, "BEFORE could not see slow-verb|only AFTER could see"},
 		{"a fault that can no longer be seen", run{10, slowVerbs(9, 900), nil}, run{10, "", blind}, exitFailed, "went (not certain)|AFTER could not see"},
-		{"lost events", run{10, "", nil}, run{10, "2s lost count=9 reason='ring buffer full' window_ns=1s", nil}, exitFailed, "No verdict|AFTER may lack findings"},
+		{"a baseline that was cut", run{10, "9s note topic=size-limit-reached", nil}, run{10, refusals(1, 600), nil}, exitMatched, "appeared|BEFORE may lack"},
+		{"a baseline that lost events", run{10, lost, nil}, run{10, refusals(1, 600), nil}, exitFailed, "appeared (not certain)"},
+		{"lost events", run{10, "", nil}, run{10, lost, nil}, exitFailed, "No verdict|AFTER may lack findings"},
 		{"another host", run{10, "", usual}, run{10, "", upgraded}, 0, `Kernel: 6.1.0-test -> 6.12|Firmware: none recorded -> 2.0\x1b|MTU: 1024 -> 4096|!other`},
 	} {
 		t.Run(c.name, func(t *testing.T) {

@@ -157,7 +157,12 @@ func (c *Cause) weigh(more, less Tally, quiet, other side) {
 		needed = fewestExpected
 	}
 	rule := rules.Named(c.Cause)
-	switch doubts := quiet.Doubts([]rules.Cause{c.Cause}); {
+	doubts := quiet.Doubts([]rules.Cause{c.Cause})
+	if c.Change == Appeared || c.Change == Worse {
+		// A baseline that was cut, or has gaps, is only a shorter one.
+		doubts = quiet.Holes([]rules.Cause{c.Cause})
+	}
+	switch {
 	case less.Count == 0 && quiet.Sees(rule) == diagnose.None && other.Sees(rule) != diagnose.None, hidesDataPath(quiet) && !hidesDataPath(other):
 		c.Unclear, c.blind = fmt.Sprintf("%s could not see %s as %s could.", quiet.label, c.Cause, other.label), true
 	case len(doubts) > 0:

@@ -35,6 +35,11 @@ func (r *Report) Doubts(causes []rules.Cause) (doubts []Doubt) {
 		doubts = append(doubts, Doubt{fmt.Sprintf("nothing is known of %s, %s in all", units.Count(len(gaps), "gap"), units.Duration(r.Job.Unrecorded())),
 			r.Job.DescribeGaps()})
 	}
+	return append(doubts, r.Holes(causes)...)
+}
+
+// Holes are the doubts about the time that was recorded, as against time that was not.
+func (r *Report) Holes(causes []rules.Cause) (doubts []Doubt) {
 	signals := signalsBehind(causes)
 	for _, host := range r.Job.Hosts {
 		if doubt, found := holeIn(host, signals); found {

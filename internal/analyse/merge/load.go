@@ -52,7 +52,7 @@ func LoadTraces(sources []input.Trace, options model.Options) (*Job, error) {
 	summaries, errs := summarizeAll(sources, options)
 	for i, from := range sources {
 		switch {
-		case errs[i] == nil && summaries[i].Shown().Duration() < 0:
+		case errs[i] == nil && summaries[i].MissesWindow():
 			outside.add(summaries[i])
 		case errs[i] == nil:
 			job.Hosts = append(job.Hosts, &Host{Summary: summaries[i], Source: from})
@@ -110,7 +110,7 @@ func summarizeAll(sources []input.Trace, options model.Options) ([]*model.Summar
 // summarizeAboveFloor may read twice: that a recording fell back on stalls only shows late in it.
 func summarizeAboveFloor(from input.Trace, options model.Options) (*model.Summary, error) {
 	summary, err := summarize(from, options)
-	if err == nil && summary.Shown().Duration() < 0 {
+	if err == nil && summary.MissesWindow() {
 		// Only its dates are of use, and a folder may hold many such.
 		return &model.Summary{Meta: summary.Meta, Start: summary.Start, End: summary.End, Window: summary.Window}, nil
 	}

@@ -30,6 +30,9 @@ func (w Window) on(meta *event.Meta) Span {
 // Shown is the part of the recording that lies in its Window. It ends before it starts if there is none.
 func (s *Summary) Shown() Span { return Span{max(s.Start, s.Window.Start), min(s.End, s.Window.End)} }
 
+// MissesWindow reports whether there is none.
+func (s *Summary) MissesWindow() bool { return !s.Window.Touches(Span{s.Start, s.End}) }
+
 // WallTime is what the host's wall clock read at one of its times.
 func (s *Summary) WallTime(at int64) time.Time {
 	return time.Unix(0, at-s.Meta.Start+s.Meta.WallStart).UTC()
