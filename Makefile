@@ -26,7 +26,7 @@ build:
 	go build -o bin/rdmatrace ./cmd/rdmatrace
 
 install: build
-	scripts/install bin/rdmatrace '$(DESTDIR)$(PREFIX)'
+	scripts/install bin/rdmatrace '$(DESTDIR)$(PREFIX)' '$(PREFIX)'
 
 uninstall:
 	scripts/install --remove '$(DESTDIR)$(PREFIX)'
@@ -59,7 +59,7 @@ test-newest:
 # docs/performance.md explains the figures.
 bench:
 	@scripts/deps bench
-	$(BENCH) -bench='Recording|Footprint|Calls|ConnectX|Queues' ./test
+	$(BENCH) -bench='Recording|Footprint|Calls|ConnectX|Queues|Watch' ./test
 	$(BENCH) -bench=Report ./cmd/rdmatrace
 	$(BENCH) -bench=Merge ./cmd/rdmatrace
 	$(BENCH) -bench=Straggler ./cmd/rdmatrace

@@ -80,6 +80,7 @@ int adopt_threads(struct bpf_iter__task *context)
 	thread = adopt_thread((u64)task, tid);
 	if (thread && task_state(task, true) & TASK_INTERRUPTIBLE) {
 		thread->slept = bpf_ktime_get_ns();
+		thread->switches = switches_of(task);
 		thread->asleep = thread->slept_before_attach = true;
 	}
 	return 0;
@@ -136,6 +137,9 @@ int inspect_thread(u64 *args)
 
 	if (!thread)
 		return THREAD_GONE;
+	if (is_sampled(thread))
+		sample_thread(tid);
+	thread->seen = now;
 	if (!thread->verb) {
 		if (!thread->asleep || thread->examined == thread->slept)
 			return THREAD_UNREMARKABLE;
@@ -180,7 +184,7 @@ int match_channel(u64 *args)
 	thread->channel = args[1];
 	thread->polls |= how != VERB_GET_CQ_EVENT;
 	begin_wait(thread, how, thread->slept);
-	thread->flags = thread->slept_before_attach ? WAIT_BEFORE_ATTACH : 0;
+	thread->flags = (thread->slept_before_attach ? WAIT_BEFORE_ATTACH : 0) | (is_stale(thread->slept) ? WAIT_SAMPLED : 0);
 	return true;
 }
 
@@ -195,6 +199,10 @@ int inspect_cq(u64 *args)
 
 	if (!cq || !thread)
 		return 0;
+	if (is_stale(cq->origin))
+		cq->origin = 0;
+	if (is_stale(cq->notified))
+		cq->notified = 0;
 	look_at_channel(thread, record.header.tid, cq, record.cq);
 	record.header.time = bpf_ktime_get_ns();
 	if (path == PATH_RXE && layout.rxe_cq_queue)

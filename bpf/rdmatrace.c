@@ -7,6 +7,7 @@
 #include "sleepers.c"
 #include "channels.c"
 #include "waits.c"
+#include "spells.c"
 #include "scheduler.c"
 #include "news.c"
 #include "remains.c"

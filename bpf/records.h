@@ -55,7 +55,7 @@ enum verb {
 	VERB_URING,
 	VERB_CREATE_SRQ,
 };
-enum wait_flag { WAIT_BEFORE_ATTACH = 1, WAIT_ABANDONED = 2 };
+enum wait_flag { WAIT_BEFORE_ATTACH = 1, WAIT_ABANDONED = 2, WAIT_SAMPLED = 8 };
 enum delivery_path { PATH_RXE = 1, PATH_MLX5, PATH_HFI1, PATH_RDMAVT };
 enum arming { NOT_ARMED, ARMED_SOLICITED, ARMED_NEXT };
 enum off_reason { OFF_CPU_TAKEN = 1, OFF_THROTTLED, OFF_STOPPED };

@@ -186,7 +186,15 @@ static __noinline void datagram_sent(struct qp *qp, u64 headers)
 
 static __always_inline struct qp *find_rxe_qp(u64 rxe_qp)
 {
-	return find_qp(rxe_qp + layout.rxe_qp_ibqp);
+	struct qp *qp = between_spells() ? 0 : find_qp(rxe_qp + layout.rxe_qp_ibqp);
+
+	// Its sequence numbers have moved on unseen, as those of a QP that is older than the recording have.
+	if (qp && is_stale(qp->spell)) {
+		qp->spell = spell_began;
+		qp->existing = true;
+		qp->has_sent = qp->has_acked = qp->retrying = qp->nak_pending = false;
+	}
+	return qp;
 }
 
 static __always_inline void packet_sent(bool typed, u64 rxe_qp, u64 packet)

@@ -65,13 +65,14 @@ int thread_waking(u64 *args)
 	u32 tid;
 	u64 now;
 
-	if (!uses_rdma(task->tgid))
+	if (!uses_rdma(task->tgid) || between_spells())
 		return 0;
 	tid = task->pid;
 	thread = find_thread(tid);
 	cpu = this_cpu();
 	if (!thread || !cpu)
 		return 0;
+	take_over(thread, tid);
 	now = bpf_ktime_get_ns();
 	by_event = !thread->stopped && woken_by_event(thread, cpu, task->tgid, now);
 	if (thread->stopped && thread->verb)
@@ -114,6 +115,9 @@ static __always_inline void switch_out(struct task_struct *task, bool preempted)
 
 	if (!thread || task->flags & PF_EXITING)
 		return;
+	take_over(thread, tid);
+	if (settings.in_spells)
+		thread->switches = task->nvcsw + task->nivcsw;
 	now = bpf_ktime_get_ns();
 	if (throttles_on_return() && thread->returned) {
 		if (task->throttled)
@@ -144,6 +148,7 @@ static __always_inline void switch_in(struct task_struct *task, struct task_stru
 
 	if (!thread)
 		return;
+	take_over(thread, tid);
 	held = thread->held;
 	thread->held = 0;
 	thread->asleep = thread->stopped = false;
@@ -173,6 +178,8 @@ int thread_switch(u64 *args)
 {
 	struct task_struct *previous = (void *)args[1], *next = (void *)args[2];
 
+	if (between_spells())
+		return 0;
 	if (uses_rdma(previous->tgid))
 		switch_out(previous, (u8)args[0]);
 	if (uses_rdma(next->tgid))

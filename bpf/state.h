@@ -14,12 +14,28 @@ struct settings {
 	u64 ring_mask;
 	// If confined is set, a process is followed only while it runs as uid, and with no borrowed group.
 	u32 confined, uid;
+	// in_spells is set for a watch: see spells.c.
+	u64 in_spells;
 };
 
 const volatile struct settings settings;
 
 // Set only once every probe is attached, so that no object is seen by half of them.
 u32 trace_all;
+
+// spell_began is when a watch's detailed probes were all attached, or 0 from before the first is detached.
+u64 spell_began;
+
+static __always_inline bool between_spells(void)
+{
+	return settings.in_spells && !spell_began;
+}
+
+// is_stale reports whether a time that the detailed probes noted is from outside the present spell.
+static __always_inline bool is_stale(u64 time)
+{
+	return settings.in_spells && (!spell_began || time < spell_began);
+}
 
 // A thread of a process that uses RDMA, and the wait that it is in.
 struct thread {
@@ -50,7 +66,21 @@ struct thread {
 	u64 returned;
 	// The watchdog's own notes: the last sleep that it looked into, and when it last saw who has the CPU.
 	u64 examined, holder_seen;
+	// For a watch: the spell in which the probes last kept its state, the last look at it, and its context switches by then.
+	u64 spell, seen, switches;
 };
+
+static __always_inline bool is_sampled(struct thread *thread)
+{
+	return is_stale(thread->spell);
+}
+
+static __always_inline u64 switches_of(struct task_struct *task)
+{
+	return BPF_CORE_READ(task, nvcsw) + BPF_CORE_READ(task, nivcsw);
+}
+
+static __always_inline void take_over(struct thread *thread, u32 tid);
 
 // thinning keeps a long run of like events from filling the trace.
 struct thinning {
@@ -74,6 +104,8 @@ struct cq {
 struct qp {
 	u32 device, qpn, pid;
 	u64 sent;
+	// spell is the one that a watch last saw its packets in.
+	u64 spell;
 	// addressee is the QP number and the Q_Key of the last datagram that was recorded.
 	u32 addressee, qkey;
 	u32 highest_psn, last_psn, retry_psn, acked_psn;

@@ -83,6 +83,8 @@ int look_at_thread(u64 *args)
 	thread_look.sleeps = BPF_CORE_READ(task, nvcsw);
 	thread_look.preemptions = BPF_CORE_READ(task, nivcsw);
 	thread_look.since = thread->asleep ? thread->slept : thread->held;
+	if (is_stale(thread_look.since))
+		thread_look.since = 0;
 	thread_look.before_attach = thread->asleep && thread->slept_before_attach;
 	thread_look.made_cq = thread->made_cq;
 	thread_look.holder_tid = thread_look.quota_level = 0;

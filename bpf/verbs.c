@@ -9,6 +9,7 @@ static __noinline struct thread *enter_verb(u8 verb)
 
 	if (!thread)
 		return 0;
+	take_over(thread, pid_tid);
 	end_unthrottled_wait(thread, pid_tid);
 	if (thread->verb && !thread->in_call)
 		abandon_wait(thread, pid_tid);

@@ -98,11 +98,12 @@ static __always_inline bool announce_wait(struct thread *thread, u32 tid, u64 no
 ON_ENTRY(channel_read, 1)
 {
 	u64 pid_tid = bpf_get_current_pid_tgid();
-	struct thread *thread = current_thread(pid_tid);
+	struct thread *thread = between_spells() ? 0 : current_thread(pid_tid);
 	u64 now;
 
 	if (!thread)
 		return;
+	take_over(thread, pid_tid);
 	now = bpf_ktime_get_ns();
 	end_unthrottled_wait(thread, pid_tid);
 	// With in_call still set, the return probe was missed, and that wait's end is unknown.
@@ -123,7 +124,7 @@ ON_RETURN(channel_read_done, 4)
 	bool counted;
 	u64 now;
 
-	if (!thread || !thread->in_call)
+	if (!thread || !thread->in_call || is_sampled(thread))
 		return;
 	now = bpf_ktime_get_ns();
 	if (result > 0)
@@ -199,8 +200,10 @@ ON_ENTRY(completion_event, 1)
 	struct cq *cq = find_cq(record.cq) ?: adopt_cq(record.cq);
 	struct cpu *cpu = this_cpu();
 
-	if (!cq || !cpu)
+	if (!cq || !cpu || between_spells())
 		return;
+	if (is_stale(cq->origin))
+		cq->origin = 0;
 	record.header.time = bpf_ktime_get_ns();
 	record.header.type = RECORD_NOTIFY;
 	record.cpu = bpf_get_smp_processor_id();
@@ -215,7 +218,7 @@ ON_ENTRY(completion_event, 1)
 	} else if (cq->path) {
 		// Either the CQ was armed between our look at it and the driver's, or this repeats an event
 		// that was raised twice in a row, and whose delay the first call has shown.
-		bool fresh = cq->path != PATH_MLX5 && cq->completed > cq->notified;
+		bool fresh = cq->path != PATH_MLX5 && cq->completed > cq->notified && !is_stale(cq->completed);
 
 		record.origin = fresh ? cq->completed : record.header.time;
 		record.origin_cpu = record.cpu;

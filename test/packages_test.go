@@ -12,11 +12,14 @@ import (
 
 const packagedVersion = "9.8.7"
 
+const unitFile = "lib/systemd/system/rdmatrace-watch.service"
+
 // installedFiles are beneath the prefix, however rdmatrace was installed.
 var installedFiles = []string{
 	"bin/rdmatrace", "share/man/man1/rdmatrace.1.gz", "share/man/man1/rdmatrace-run-pingpong.1.gz",
 	"share/bash-completion/completions/rdmatrace", "/_rdmatrace", "share/fish/vendor_completions.d/rdmatrace.fish",
 	"share/doc/rdmatrace/LICENSE", "share/doc/rdmatrace/THIRD-PARTY-LICENSES", "share/doc/rdmatrace/docs/install.md",
+	unitFile,
 }
 
 // hostShell runs a script on the host, and gives its standard output.
@@ -42,10 +45,22 @@ func TestInstall(t *testing.T) {
 	wantContains(t, hostShell(t, prefix, "zcat share/man/man1/rdmatrace-record.1.gz"), `.B \-\-stalls\-only`, ".SH EXAMPLES")
 	wantContains(t, hostShell(t, prefix, "cat share/doc/rdmatrace/THIRD-PARTY-LICENSES"),
 		"github.com/cilium/ebpf", "github.com/klauspost/compress/zstd/internal/xxhash", "uplot", "The Go Authors")
+	verifyUnit(t, prefix, "/opt/site")
 	hostShell(t, prefix, "touch bin/rdmatrace-recorder")
 	wantContains(t, hostShell(t, "..", "make uninstall 2>&1"+settings), "bin/rdmatrace-recorder is left")
 	if left := hostShell(t, prefix, "find . -type f"); left != "./bin/rdmatrace-recorder\n" {
 		t.Errorf("make uninstall leaves:\n%s", left)
+	}
+}
+
+// verifyUnit checks the unit under a prefix, which is to be installed at home. systemd looks for the program, and reports
+// a bad setting only in words.
+func verifyUnit(t *testing.T, prefix, home string) {
+	wantContains(t, hostShell(t, prefix, "cat "+unitFile), "\nExecStart="+home+"/bin/rdmatrace watch ")
+	moved := lab.Quote(filepath.Join(t.TempDir(), filepath.Base(unitFile)))
+	script := fmt.Sprintf(`sed "s#=%s/#=$PWD/#" %s >%s; systemd-analyze verify --man=no %[3]s 2>&1`, home, unitFile, moved)
+	if complaints := hostShell(t, prefix, script); strings.Contains(complaints, "rdmatrace") {
+		t.Errorf("systemd-analyze verify says:\n%s", complaints)
 	}
 }
 
@@ -79,6 +94,13 @@ func testPackageContents(t *testing.T, dist string) {
 	for _, list := range []string{"tar -tf *linux*.tar.gz", "dpkg -c *.deb", "rpm -qlp *.rpm"} {
 		wantContains(t, hostShell(t, dist, list), installedFiles...)
 	}
+	unpacked := t.TempDir()
+	hostShell(t, dist, "dpkg-deb -R *.deb "+lab.Quote(unpacked))
+	verifyUnit(t, filepath.Join(unpacked, "usr"), "/usr")
+	if enabling := hostShell(t, unpacked, `find . -name '*.wants' -o -name '*.preset' -o -name postinst`); enabling != "" {
+		t.Errorf("the package may enable its unit, through %s", enabling)
+	}
+	wantContains(t, hostShell(t, dist, "tar -xOf *linux*.tar.gz --wildcards '*.service'"), "ExecStart=/usr/local/bin/rdmatrace ")
 	for script, magic := range map[string]string{
 		"rpm2cpio *.rpm | cpio -i --quiet --to-stdout ./usr/bin/rdmatrace": "\x7fELF",
 		"tar -xOf *macos*.tar.gz --wildcards '*/rdmatrace'":                "\xcf\xfa\xed\xfe",

@@ -53,7 +53,7 @@ func toMonitor[T any](c *counterSource, tell func(*host.Monitor, T)) func(T) {
 func (c *counterSource) startMonitor() {
 	t := c.tracer
 	c.monitor, c.failure = host.StartMonitor(host.MonitorOptions{
-		Host: &t.meta.Host, Period: host.DefaultPeriod, Probes: t.meta.Probes, QPCounters: t.options.QPCounters,
+		Host: &t.meta.Host, Period: host.DefaultPeriod, Probes: t.meta.SteadyProbes(), QPCounters: t.options.QPCounters,
 		Traced: t.probes.Follows, Emit: t.emitOne,
 	})
 	if t.device = t.meta.Host.Device; c.failure == nil {

@@ -45,6 +45,17 @@ type Options struct {
 	Watch func(trace.Header) func(*trace.Event)
 }
 
+// Store takes the events of a watch, in place of a file. Its methods are called one at a time, and must not wait for a disk.
+type Store interface {
+	// Begin comes first.
+	Begin(trace.Header) error
+	// Write must not keep the event. An error ends the writing for good.
+	Write(*trace.Event) error
+	// Flush comes a few times a second, whether or not there are new events.
+	Flush() error
+	Close() error
+}
+
 // Probe says whether one kernel probe attaches.
 type Probe struct {
 	Hook string `json:"hook"`

@@ -26,7 +26,7 @@ func (p *probeSource) poll(r round) time.Duration {
 		p.drain()
 	}
 	polling, skipPeriod := p.calm && p.decoder.OnlyPolling(r.began-pollingTime), flushPeriod
-	if polling {
+	if polling || p.probes.BetweenSpells() && p.decoder.Silent(r.began-pollingTime) {
 		skipPeriod = pollingSkipPeriod
 	}
 	if r.last || now()-p.losses.skipsChecked >= skipPeriod {
@@ -35,7 +35,7 @@ func (p *probeSource) poll(r round) time.Duration {
 	switch {
 	case busy:
 		return 0
-	case polling, len(p.decoder.Threads) == 0:
+	case polling, len(p.decoder.Threads) == 0, p.probes.BetweenSpells() && p.period >= idleTick:
 		return idleTick
 	}
 	return min(p.period, longestTick)

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/rdmatrace/rdmatrace/internal/record/host"
+	"github.com/rdmatrace/rdmatrace/trace"
 	"github.com/rdmatrace/rdmatrace/tracer/internal/decode"
 	"github.com/rdmatrace/rdmatrace/tracer/internal/queues"
 )
@@ -24,6 +25,7 @@ var sources = []func(*Tracer) (source, error){
 	openNetlinkQPs,
 	openProbes,
 	openQueues,
+	openSpells,
 	openUnacked,
 	openUnread,
 	openUnmapped,
@@ -76,6 +78,8 @@ type notices struct {
 	locatedSRQ notice[queues.SRQ]
 	remains    notice[queues.Remains]
 	queueGone  notice[queues.Gone]
+	// queueRead is an event that a reading of queues gave.
+	queueRead notice[*trace.Event]
 	// stuck is a thread whose wait has passed the threshold.
 	stuck notice[stuckThread]
 	// stallEdge is the start of a stall on a completion channel or in a send queue, or the end of a stall.

@@ -32,7 +32,9 @@ import (
 // Tracer is a recording in progress. Its methods may be called from any goroutine.
 type Tracer struct {
 	options Options
-	meta    event.Meta
+	// store is nil except in a watch.
+	store Store
+	meta  event.Meta
 	// probes also know which processes are traced, so every source may need them.
 	probes  *probes.Set
 	queue   *output.Queue
@@ -56,7 +58,16 @@ type Tracer struct {
 
 // Start attaches the probes, takes stock of what the chosen processes have already, and records
 // into out until Close.
-func Start(out io.Writer, options Options) (_ *Tracer, err error) {
+func Start(out io.Writer, options Options) (*Tracer, error) { return start(out, nil, options) }
+
+// StartWatch is Start for a recording that is left on. It has no probe on the data path, the scheduler or
+// interrupts, except for a while after a queue has stopped. It keeps what StallsOnly does, and has no MaxSize.
+func StartWatch(store Store, options Options) (*Tracer, error) {
+	options.StallsOnly, options.MaxSize = true, 0
+	return start(nil, store, options)
+}
+
+func start(out io.Writer, store Store, options Options) (_ *Tracer, err error) {
 	options.Stall = cmp.Or(options.Stall, model.DefaultThreshold)
 	if options.Stall < 0 || options.MaxSize < 0 || options.CallsLimit < 0 {
 		return nil, errors.New("the stall threshold and the limits cannot be negative")
@@ -64,8 +75,8 @@ func Start(out io.Writer, options Options) (_ *Tracer, err error) {
 	if options.Command == nil {
 		options.Command = os.Args
 	}
-	t := &Tracer{options: options, symbolizer: ustack.NewSymbolizer(), stop: make(chan struct{}), stopped: make(chan struct{})}
-	if t.probes, err = attach(options); err != nil {
+	t := &Tracer{options: options, store: store, symbolizer: ustack.NewSymbolizer(), stop: make(chan struct{}), stopped: make(chan struct{})}
+	if t.probes, err = attach(options, store != nil); err != nil {
 		return nil, err
 	}
 	defer func() {
@@ -102,7 +113,7 @@ func Preflight() error { return host.Preflight() }
 
 // Survey attaches every probe and detaches it again, and says how each fared.
 func Survey() ([]Probe, error) {
-	set, err := attach(Options{Stall: model.DefaultThreshold})
+	set, err := attach(Options{Stall: model.DefaultThreshold}, false)
 	if err != nil {
 		return nil, err
 	}
@@ -114,11 +125,13 @@ func Survey() ([]Probe, error) {
 	return outcomes, nil
 }
 
-func attach(options Options) (*probes.Set, error) {
+func attach(options Options, inSpells bool) (*probes.Set, error) {
 	if err := host.Preflight(); err != nil {
 		return nil, err
 	}
-	set, err := probes.Load(probes.Options{Stall: options.Stall, NoDriverProbes: options.NoDriverProbes, OwnUserOnly: options.OwnUserOnly})
+	set, err := probes.Load(probes.Options{
+		Stall: options.Stall, NoDriverProbes: options.NoDriverProbes, OwnUserOnly: options.OwnUserOnly, InSpells: inSpells,
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -162,7 +175,13 @@ func (t *Tracer) open(out io.Writer, options Options) (err error) {
 		return err
 	}
 	t.meta.Start, t.meta.WallStart = now(), time.Now().UnixNano()
-	if t.file, err = output.NewFile(out, t.meta, options.MaxSize, options.Watch); err != nil {
+	if t.store != nil {
+		t.meta.Segment = &event.Segment{Run: t.meta.ID}
+		t.file, err = output.NewStream(t.store, t.meta, options.Watch)
+	} else {
+		t.file, err = output.NewFile(out, t.meta, options.MaxSize, options.Watch)
+	}
+	if err != nil {
 		return err
 	}
 	t.file.Warn = options.Warn

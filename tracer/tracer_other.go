@@ -17,6 +17,9 @@ type Tracer struct{}
 // Start fails on this platform.
 func Start(io.Writer, Options) (*Tracer, error) { return nil, errUnsupported }
 
+// StartWatch fails on this platform.
+func StartWatch(Store, Options) (*Tracer, error) { return nil, errUnsupported }
+
 // Preflight fails on this platform.
 func Preflight() error { return errUnsupported }
 

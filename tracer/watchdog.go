@@ -10,6 +10,7 @@ import (
 	"github.com/rdmatrace/rdmatrace/internal/schema/event"
 	"github.com/rdmatrace/rdmatrace/tracer/internal/bpfobj"
 	"github.com/rdmatrace/rdmatrace/tracer/internal/decode"
+	"github.com/rdmatrace/rdmatrace/tracer/internal/queues"
 )
 
 const (
@@ -74,6 +75,10 @@ func (t *Tracer) lookPeriod(calm bool) time.Duration {
 	if calm {
 		period = time.Duration(t.meta.Stall) * 5 / 4
 	}
+	if t.store != nil && t.decoder.HasChannels() {
+		// Between spells, only these looks date a sleep.
+		period = min(period, queues.Period)
+	}
 	return max(period, shortestTick, time.Duration(len(t.decoder.Threads))*tickPerThread)
 }
 
@@ -135,7 +140,7 @@ func (w *watchdog) findAllChannels(thread *decode.Thread, at int64) {
 // queueKeeper names the driver code that keeps a device's CQs in the kernel, if its probes are attached.
 func (w *watchdog) queueKeeper(index int64) event.Path {
 	if device := w.device(index); device != nil {
-		return driver.Named(device.Driver).CompletionPath(w.meta.Probes)
+		return driver.Named(device.Driver).CompletionPath(w.meta.SteadyProbes())
 	}
 	return event.PathUnseen
 }

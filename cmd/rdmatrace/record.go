@@ -41,7 +41,6 @@ func newRecordCommand() *cobra.Command {
 		Example: "  sudo rdmatrace record -o app.rdt -- ./app\n" +
 			"  sudo rdmatrace record -p 4242 --duration 10s\n" +
 			"  sudo rdmatrace record --cgroup system.slice/slurmstepd.scope/job_7\n" +
-			"  sudo rdmatrace record -a --stalls-only --max-size 200M\n" +
 			"  mpirun rdmatrace record -o 'job.%h.%r.rdt' -- ./app",
 		RunE: r.run,
 	}

@@ -120,7 +120,9 @@ func (h hearing) objectTo(best bid) fact.Fact {
 	}
 	for _, b := range h.bids {
 		for _, signal := range b.Needs {
-			if sight := h.SightOver(signal, heard); b.Class == rules.Benign && !sight.Whole() {
+			// A thread that was seen asleep beside empty CQs had no event to be late for.
+			sight := h.SightOver(signal, heard)
+			if b.Class == rules.Benign && !sight.Whole() && (sight.Gap != model.GapDetailOff || !h.Wait.SawCQs()) {
 				return rules.NewUnseen(signal, sight)
 			}
 		}
@@ -188,7 +190,8 @@ func (h hearing) confidenceIn(b bid, rulingsStand bool) Confidence {
 			b.Witness.QP != nil && evidence.SightOf(b.Witness, signal, evidence.OnClockOf(b.Witness.Host, h.Host, span)).Interrupted()
 	}
 	mayHaveFailed := b.Retry != nil && (h.OutcomeSight().Interrupted() || h.Job.SenderMayBeLost(b.Retry))
-	if !b.Direct || !rulingsStand || mayHaveFailed || slices.ContainsFunc(needs, interrupted) {
+	missedStart := b.Class == rules.Benign && h.Sight(model.Sleeps).Gap == model.GapDetailOff
+	if !b.Direct || !rulingsStand || missedStart || mayHaveFailed || slices.ContainsFunc(needs, interrupted) {
 		return Likely
 	}
 	return Confirmed

@@ -28,6 +28,7 @@ func coverageOf(host *merge.Host, sawAllWaits bool) Coverage {
 		c.describeDevice(device)
 	}
 	c.describeQueues()
+	c.describeSpells()
 	if host.Meta.StallsOnly {
 		c.Seen = append(c.Seen, "Detail was kept only around stalls; the histograms count everything.")
 	}
@@ -94,6 +95,23 @@ func (c *Coverage) describeProbes() {
 		attached, needed, c.Host.Meta.Host.Kernel, units.Count(c.Host.Events, "event"), c.Host.LostEvents))
 }
 
+func (c *Coverage) describeSpells() {
+	host := c.Host
+	if !host.Watched() {
+		return
+	}
+	attached := "were never attached"
+	if whole := (model.Span{Start: host.Start, End: host.End}); len(model.During(host.Spells, whole)) > 0 {
+		attached = "were attached for only " + units.Duration(whole.CoveredBy(host.Spells))
+	}
+	c.Unseen = append(c.Unseen, fmt.Sprintf("Single events and wake-ups, and sleeps that timeouts keep breaking, between spells: the watch's detailed probes %s.", attached))
+	for _, device := range devicesUsed(host) {
+		if host.DriverOf(device).TransportProbes != "" {
+			c.Unseen = append(c.Unseen, host.DeviceName(device)+": between spells, a failed work request that no counter shows, if its QP is destroyed at once.")
+		}
+	}
+}
+
 func devicesUsed(host *merge.Host) (devices []int64) {
 	for _, qp := range host.QPs {
 		if !slices.Contains(devices, qp.Device) {
@@ -119,7 +137,7 @@ func (c *Coverage) describeDevice(device int64) {
 	case host.Sight(model.DeviceSubject(device), model.Resends, model.Instant(host.Start)).Gap == model.GapNewDevice:
 		c.Unseen = append(c.Unseen, name+": its retries and completions, since it was not listed when the recording began.")
 		return
-	case levelOn(host, device, model.Completions) > model.Unseen:
+	case !host.Watched() && levelOn(host, device, model.Completions) > model.Unseen:
 		c.Seen = append(c.Seen, title+": every completion and retry, for each QP.")
 		return
 	case seesRetries(host, device):

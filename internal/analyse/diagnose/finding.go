@@ -2,6 +2,7 @@ package diagnose
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/rdmatrace/rdmatrace/internal/analyse/evidence"
@@ -91,6 +92,12 @@ func (f *Finding) Title() string {
 
 // Idle reports whether it is a thread that had nothing to do.
 func (f *Finding) Idle() bool { return f.idle }
+
+// Blameless reports whether the finding may be no more than an idle peer: nothing was seen to be wrong with its queues.
+func (f *Finding) Blameless() bool {
+	unseen := slices.ContainsFunc(f.Facts, func(known fact.Fact) bool { _, is := known.(rules.Unseen); return is })
+	return f.rule.Class == rules.Benign || f.Cause == rules.Undetermined && unseen && f.stall.Stuck == nil && f.stall.Neglect == nil
+}
 
 // Unfinished says why a stall that is Ongoing has no end, in words that follow its length.
 func (f *Finding) Unfinished() string {

@@ -17,6 +17,8 @@ type Neglect struct {
 	Entries *model.State[model.Entries]
 	// Dependent is the sender of the oldest, which was waiting meanwhile. It is nil if that end was not traced.
 	Dependent *Dependent
+	// MayBeAwaited is true if a thread slept on some channel, where a watch's probes were not there to say which. It has no Dependent.
+	MayBeAwaited bool
 }
 
 // Full is a send queue that could take no request, although the adapter had nothing left to do.
@@ -99,10 +101,17 @@ func (j *Job) addNeglect(host *merge.Host, cq *model.CQ, entries *model.State[mo
 	if j.occupied(host, cq, entries.Span) || mostly(host, cq.PID, entries.Span, polls) != nil {
 		return
 	}
+	// Between a watch's spells, a sleep on the channel that timeouts keep breaking is not seen as a wait.
+	onChannel := func(a *model.Activity) bool { return a.Doing == event.Asleep && a.OnRDMA != 0 && a.Drives != 0 }
+	if cq.Channel != 0 && SightOf(end, model.Sleeps, entries.Span).Gap == model.GapDetailOff && mostly(host, cq.PID, entries.Span, onChannel) != nil {
+		s := j.programStall(end, entries.Likeliest())
+		s.Neglect, s.Ongoing = &Neglect{CQ: cq, Entries: entries, MayBeAwaited: true}, neverEnded(host, cq.PID, entries)
+		return
+	}
 	if !entries.Open && rearranges(end, entries.Outer().Widen(readingSlack(host))) {
 		return
 	}
-	neglect := &Neglect{cq, entries, j.dependentOn(end, entries.Span)}
+	neglect := &Neglect{CQ: cq, Entries: entries, Dependent: j.dependentOn(end, entries.Span)}
 	// The ranks of a job leave messages lying whenever they compute.
 	if _, traced := j.Peer(end.QP); neglect.Dependent == nil && (traced || host.Processes[cq.PID].Rank != nil || entries.After == 0 && !entries.Open) {
 		return

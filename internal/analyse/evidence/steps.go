@@ -52,6 +52,8 @@ func wasActiveFor(end merge.End, step *model.CounterStep) bool {
 	switch qp := end.QP; {
 	case !qp.AliveDuring(step.Span) || step.QPN != 0:
 		return qp.AliveDuring(step.Span)
+	case slices.Contains(senderRetries, step.Meaning) && end.Host.SpellShowsRetries(qp, step.Span):
+		return false
 	case step.Meaning == driver.NoReceivePosted:
 		stocked := func(q *event.ReceiveQueue) bool { return q.Motion == event.Still && q.Posted > 0 }
 		return !stoodThroughout(end, *qp.Receives, model.ReceiveQueues, step, stocked)

@@ -111,7 +111,8 @@ func (j *Job) isNews(end merge.End, step *model.CounterStep) bool {
 		_, traced := j.Peer(end.QP)
 		return !traced && len(StepsOf(end, step.Span, driver.RNRReceived)) == 0
 	}
-	if j.takenByStop(end, step) {
+	// A watch's probes may have seen the same retry.
+	if j.takenByStop(end, step) || len(model.During(end.QP.Episodes, step.Widen(stepSlack))) > 0 {
 		return false
 	}
 	// A program that sleeps on its CQ would have had a long wait, had the timeout cost anything.

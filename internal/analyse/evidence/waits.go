@@ -64,7 +64,7 @@ func (j *Job) newWait(host *merge.Host, seen *model.Wait) *Wait {
 	}
 	w.Stall = &Stall{
 		Subject: model.Subject{Kind: model.OfThread, PID: w.PID, TID: w.TID, QP: w.Queue}, Span: w.Span, Job: j, Host: host,
-		Comm: w.Comm, Call: w.call(), Cost: w.Duration(), Ongoing: w.Ongoing, Stack: w.Stack, Wait: w, Stuck: w.chiefStop(),
+		Comm: w.Comm, Call: w.call(), Cost: w.Duration(), Estimated: w.Sampled(), Ongoing: w.Ongoing, Stack: w.Stack, Wait: w, Stuck: w.chiefStop(),
 	}
 	return w
 }

@@ -80,7 +80,7 @@ type Refusal struct {
 
 func (s *Summarizer) addTransport(now int64, e *event.Transport) {
 	qp := s.qps[qpKey{e.Device, e.QPN}]
-	if qp == nil {
+	if qp == nil || s.joinedLate(qp) {
 		return
 	}
 	switch e.Step {

@@ -13,12 +13,14 @@ func (s *Summarizer) Forget(time int64) {
 	summary.Failures = slices.DeleteFunc(summary.Failures, func(f *Failure) bool { return max(f.Time, f.Restored) < time })
 	summary.forgetLosses(time)
 	summary.Absences = slices.DeleteFunc(summary.Absences, func(absence Span) bool { return absence.End < time })
+	summary.Spells = slices.DeleteFunc(summary.Spells, func(spell Span) bool { return spell.End < time })
 	summary.QPs = slices.DeleteFunc(summary.QPs, gone)
 	maps.DeleteFunc(summary.Processes, func(_ int64, p *Process) bool { return p.Exited != 0 && p.Exited < time })
 	for _, process := range summary.Processes {
 		process.FailedVerbs = slices.DeleteFunc(process.FailedVerbs, func(f *FailedVerb) bool { return f.Over != 0 && f.Over < time })
 		process.Unread = slices.DeleteFunc(process.Unread, func(u *Unread) bool { return u.Over != 0 && u.End < time })
 	}
+	summary.forgetNotes(time)
 	s.forgetSamples(time)
 	s.forgetConnections(time)
 	s.forgetStates(time)

@@ -1,6 +1,10 @@
 package model
 
-import "github.com/rdmatrace/rdmatrace/internal/schema/event"
+import (
+	"slices"
+
+	"github.com/rdmatrace/rdmatrace/internal/schema/event"
+)
 
 // Note is an event.Note with its time and sentence.
 type Note struct {
@@ -30,6 +34,18 @@ func (s *Summary) addNote(note Note) {
 	if !s.Noted(note.Topic) {
 		s.notes.first[note.Topic] = &note
 	}
+}
+
+// forgetNotes drops those about processes that have been forgotten.
+func (s *Summary) forgetNotes(time int64) {
+	s.Notes = slices.DeleteFunc(s.Notes, func(note Note) bool {
+		gone := note.PID != 0 && note.Time < time && s.Processes[note.PID] == nil
+		if gone {
+			delete(s.notes.calls, note.PID)
+			delete(s.notes.hiding, note.PID)
+		}
+		return gone
+	})
 }
 
 // Noted reports whether the recorder made a note on a topic.

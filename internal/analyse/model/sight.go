@@ -55,6 +55,7 @@ const (
 	GapCallsDetached   Gap = "calls-detached"
 	GapNotRecorded     Gap = "not-recorded"
 	GapQueueUnreadable Gap = "queue-unreadable"
+	GapDetailOff       Gap = "detail-off"
 )
 
 // Whole reports whether silence is evidence: had the signal come, the recording would show it.
@@ -87,6 +88,8 @@ func (s *Summary) Sight(subject Subject, signal Signal, span Span) Sight {
 		sight.Gap = GapNotRecorded
 	case from.sampled && s.absentForHalfOf(span):
 		sight.Gap = GapRecorderStopped
+	case s.Meta.InSpells(from.probes) && !s.InSpell(span):
+		sight.Level, sight.Gap = Thinned, GapDetailOff
 	case signal == Calls && !s.sawCalls(subject.PID, span):
 		sight.Gap = GapCallsDetached
 	case from.counters != nil && subject.QP != nil && !s.ProbesTransport(subject.QP.Device) && !bySamples:
@@ -130,6 +133,8 @@ func (s *Summary) capability(subject Subject, signal Signal, span Span) Sight {
 		return Sight{Level: Thinned, Gap: GapThinned}
 	case probed, s.bySamples(subject, from, span):
 		return Sight{Level: Exact}
+	case from.counters == nil && s.Meta.InSpells(group) && s.decodes(group):
+		return s.sightInSpells(signal, span)
 	case from.counters == nil && group != "":
 		return Sight{Gap: GapNoProbe}
 	case from.counters == nil:
@@ -152,8 +157,12 @@ func (s *Summary) connectsOverTCP(index int64) bool {
 	return device != nil && s.DriverOf(index).ConnectsOverTCP(device)
 }
 
-// believes reports whether a group of driver probes attached, and decoded what the kernel really holds.
-func (s *Summary) believes(group string) bool {
+// believes reports whether a group of driver probes can be relied on throughout. A watch's cannot, so its
+// retries and failures are judged by counters and readings, and what the probes saw in a spell is added to that.
+func (s *Summary) believes(group string) bool { return s.decodes(group) && !s.Meta.InSpells(group) }
+
+// decodes reports whether a group of driver probes attached, and decoded what the kernel really holds.
+func (s *Summary) decodes(group string) bool {
 	return group != "" && event.Sees(s.Meta.Probes, group) && !s.Noted(event.TopicLayoutMismatch)
 }
 

@@ -194,6 +194,8 @@ func (s *Summarizer) Add(e *trace.Event) {
 		s.addQueueEvent(e)
 	case event.KindActivity:
 		s.addActivity(e.Time, event.As[event.Activity](e), e.Text)
+	case event.KindDetail:
+		s.addDetail(e.Time, event.As[event.Detail](e))
 	case event.KindDeviceAdded:
 		s.addDevice(e.Text)
 	case event.KindDeviceRemoved:

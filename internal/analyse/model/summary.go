@@ -42,7 +42,9 @@ type Summary struct {
 	Losses        []Loss
 	// Absences are the times at which the recorder itself did not run.
 	Absences []Span
-	Notes    []Note
+	// Spells are the times at which a watch had its detailed probes attached. The last may end at math.MaxInt64.
+	Spells []Span
+	Notes  []Note
 	// Connections are the ends of rdma_cm connections, in the order that they began.
 	Connections []*Connection
 	// Processes holds those that used RDMA.

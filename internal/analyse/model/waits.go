@@ -52,6 +52,9 @@ func (w *Wait) ForCompletion() bool { return w.ByWorkload() || w.Verb.OnChannel(
 // Abandoned reports whether it ended with no event: by a timeout, a signal or another descriptor.
 func (w *Wait) Abandoned() bool { return w.Flags&event.WaitAbandoned != 0 }
 
+// Sampled reports whether its start or its end is known only to within a look at the thread.
+func (w *Wait) Sampled() bool { return w.Flags&event.WaitSampled != 0 }
+
 // AwaitedCQ is a CQ that a stalled thread was waiting on.
 type AwaitedCQ struct {
 	*CQ
@@ -116,6 +119,11 @@ func (s *Summarizer) addCompletion(time int64, e *event.Completion) {
 		cq.sendsRunning = 1
 	}
 	if e.Status != event.StatusSuccess {
+		if e.Earlier == 0 && s.summary.Watched() {
+			// A watch has not seen its earlier completions.
+			e = new(*e)
+			e.Earlier = event.Unknown
+		}
 		s.addFailedCompletion(time, cq, e)
 		return
 	}

@@ -37,6 +37,8 @@ var undetermined = Rule{
 			claim.describeMisfit(w)
 		case s.Stuck != nil && s.Wait == nil:
 			claim.describeStuck(s, s.Stuck)
+		case s.Neglect != nil && s.Neglect.MayBeAwaited:
+			claim.add(AsleepBesideMessage{}, NewUnseen(model.Sleeps, s.Sight(model.Sleeps)))
 		case s.Neglect != nil && s.Neglect.Dependent == nil:
 			claim.add(uncollected(s), senderNotTraced)
 		}
@@ -70,7 +72,8 @@ func (c *Claim) describeMisfit(w *evidence.Wait) {
 	if _, transfer := w.Transfer(); polled || taken || transfer != nil {
 		return
 	}
-	if sight := w.Stall.Sight(model.Scheduling); !sight.Whole() && w.Delivery == nil && !w.ByWorkload() {
+	// A watch's looks at a thread show that it slept, and so that it was not waiting for a CPU.
+	if sight := w.Stall.Sight(model.Scheduling); !sight.Whole() && w.Delivery == nil && !w.ByWorkload() && sight.Gap != model.GapDetailOff {
 		c.add(NewUnseen(model.Scheduling, sight))
 	} else if stuck := cmp.Or(w.Stall.Stuck, w.PeerStuck()); stuck != nil {
 		c.describeStuck(w.Stall, stuck)
@@ -107,7 +110,7 @@ func misfit(w *evidence.Wait) (why fact.Phrase, found bool) {
 	case w.Completion != nil && w.Completion.Time < w.Middle():
 		return earlyCompletion, true
 	}
-	return eventQueued, !w.ByWorkload() && w.Delivery == nil && !w.Ongoing && !w.Abandoned()
+	return eventQueued, !w.ByWorkload() && w.Delivery == nil && !w.Ongoing && !w.Abandoned() && !w.Sampled()
 }
 
 // Misfit is something at this end that no cause accounts for.
@@ -119,6 +122,13 @@ func (f Misfit) Tell(t *fact.Text) {
 	t.Undetermined()
 	t.Show("%s", f.What)
 	adviseOnRecording(t)
+}
+
+// AsleepBesideMessage is a message that lay in a CQ while a thread slept on some channel, in no wait that was seen.
+type AsleepBesideMessage struct{}
+
+func (AsleepBesideMessage) Tell(t *fact.Text) {
+	t.Say("%s kept going to sleep on a channel while a message lay in its CQ. If that was the CQ's own channel, this is a missed wake-up.", t.Waiter())
 }
 
 // SlowRequest is a request of this end's own that took the whole wait, with no retry.

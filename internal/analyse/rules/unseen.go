@@ -40,6 +40,9 @@ func (f Unseen) Tell(t *fact.Text) {
 	case model.GapDataPathHidden, model.GapSomeQPsHidden:
 		t.Show("%s.", strings.TrimSuffix(s.Host.Hiding(s.PID).Text, "."))
 		t.Advice = "Make the program use plain verbs (for UCX, UCX_TLS=rc_verbs), and record again."
+	case model.GapDetailOff:
+		t.Show("The recording did not show %s, since %s.", f.Signal, gapWords[f.Gap])
+		t.Advice = "Look for a repeat that came while they were, or use 'rdmatrace record', which keeps them attached."
 	case model.GapNoCounter:
 		t.Show("Retries happen inside the adapter, and %s has no counter that is known to show them.", device)
 		t.Advice = "Capture the traffic on the wire, or ask the vendor which counters show RNR NAKs and timeouts."
@@ -72,6 +75,7 @@ var gapWords = map[model.Gap]string{
 	model.GapCallsDetached:   "--calls did not see every call",
 	model.GapNotSampled:      "queues and threads were not sampled",
 	model.GapQueueUnreadable: "the queue could not be read",
+	model.GapDetailOff:       "the watch's detailed probes were not attached throughout",
 	model.GapNotRecorded:     "the recording does not cover that time",
 }
 

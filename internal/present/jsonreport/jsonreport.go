@@ -120,6 +120,19 @@ func WriteSnapshot(w io.Writer, s *snapshot.Snapshot) error {
 // WriteComparison prints one object.
 func WriteComparison(w io.Writer, c *compare.Comparison) error { return encode(w, c) }
 
+// Alert gives one finding as a report has it, with a count of those that were passed over. Its start is given,
+// since the wall clock may have been set in the months since the recording began.
+// It is judged apart from the others, so it has no id and points at none.
+func Alert(f *diagnose.Finding, start time.Time, suppressed int) ([]byte, error) {
+	alert := struct {
+		finding
+		Suppressed int `json:"suppressed"`
+	}{convert(f), suppressed}
+	alert.ID, alert.WaitsOn, alert.Time = 0, []int{}, start.UTC().Format(time.RFC3339Nano)
+	encoded, err := json.Marshal(alert)
+	return append(text.SafeJSON(encoded), '\n'), err
+}
+
 func reportOf(r *diagnose.Report) report {
 	out := report{
 		Schema: schemaVersion, Verdict: r.Verdict, Judged: r.Judged, Warnings: list(r.Job.Warnings), Hosts: hosts(r),

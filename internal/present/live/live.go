@@ -26,6 +26,8 @@ const (
 type Watcher struct {
 	summarizer *model.Summarizer
 	news       news
+	alerts     alerts
+	threshold  time.Duration
 	// unsettled is true while there may be news without any further trouble: a hang can get a cause.
 	unsettled bool
 	// latest is the time of the latest event, and heard is when that came. stirred is that of the latest which called for an analysis.
@@ -75,14 +77,21 @@ func (w *Watcher) Poll() []string {
 	if !w.unsettled && !w.news.due(now) {
 		return nil
 	}
+	findings, ready := w.analyse(now)
+	return w.news.tell(findings, now, ready)
+}
+
+// analyse gives the findings so far, and a test of whether one is ready to be told.
+func (w *Watcher) analyse(now int64) ([]*diagnose.Finding, func(*diagnose.Finding) bool) {
 	summary := w.summarizer.Summary()
+	w.threshold = summary.Threshold
 	findings := diagnose.Findings(w.paired(summary))
 	// What has only just happened may still get its counter sample, or its peer's side.
 	fresh := func(f *diagnose.Finding) bool {
 		return f.Ongoing && f.Duration < brief || !f.Ongoing && now-f.End() < summary.Meta.CounterPeriod
 	}
 	w.unsettled = slices.ContainsFunc(findings, func(f *diagnose.Finding) bool { return fresh(f) || f.Ongoing && now-w.stirred < memory })
-	return w.news.tell(findings, now, func(f *diagnose.Finding) bool { return !fresh(f) && f.CausedBy == nil })
+	return findings, func(f *diagnose.Finding) bool { return !fresh(f) && f.CausedBy == nil }
 }
 
 // catchUp takes in the events that have come, and gives the time that the recording has reached.

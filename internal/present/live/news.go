@@ -155,7 +155,8 @@ func (n *news) forget(now int64) {
 	maps.DeleteFunc(n.topics, func(_ topic, t *told) bool { return now-t.heard > longestSilence })
 }
 
-func describe(f *diagnose.Finding) string {
+// subjectOf says who stalled, and for how long.
+func subjectOf(f *diagnose.Finding) string {
 	who, length := fmt.Sprintf("%s (pid %d, tid %d)", f.Comm, f.PID, f.TID), units.Duration(f.Duration)
 	if f.PID == 0 {
 		who = "one of several processes"
@@ -172,6 +173,11 @@ func describe(f *diagnose.Finding) string {
 	case f.Ongoing:
 		what = fmt.Sprintf("%s has been waiting %s in %s", who, length, f.Call)
 	}
+	return what
+}
+
+func describe(f *diagnose.Finding) string {
+	what := subjectOf(f)
 	if f.Cause == rules.Undetermined || f.Cause == rules.PeerLate && f.Ongoing && f.Confidence != diagnose.Confirmed {
 		return what + ": no fault seen so far"
 	}

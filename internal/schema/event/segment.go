@@ -1,6 +1,10 @@
 package event
 
-import "github.com/rdmatrace/rdmatrace/trace"
+import (
+	"slices"
+
+	"github.com/rdmatrace/rdmatrace/trace"
+)
 
 // The kinds that only a watch writes.
 const (
@@ -36,4 +40,15 @@ func Detailed(group string) bool {
 		return true
 	}
 	return false
+}
+
+// InSpells reports whether a group of probes was attached only from one Detail to the next.
+func (m *Meta) InSpells(group string) bool { return m.Segment != nil && Detailed(group) }
+
+// SteadyProbes leaves out the probes that come in spells.
+func (m *Meta) SteadyProbes() []Probe {
+	if m.Segment == nil {
+		return m.Probes
+	}
+	return slices.DeleteFunc(slices.Clone(m.Probes), func(p Probe) bool { return Detailed(p.Group) })
 }

@@ -39,6 +39,8 @@ const (
 	WaitAbandoned
 	// WaitAmongOthers marks a wait for an asynchronous event in poll or the like, which may be for another descriptor.
 	WaitAmongOthers
+	// WaitSampled marks a wait whose start or end a watch found by looking at the thread. It is known to within a look.
+	WaitSampled
 )
 
 // Waiting says that a blocking call has passed the stall threshold, and has not ended. A thread in

@@ -433,6 +433,7 @@ type ProbesSettings struct {
 	RingMask uint64
 	Confined uint32
 	Uid      uint32
+	InSpells uint64
 }
 
 type ProbesThreadLook struct {
@@ -715,6 +716,7 @@ const (
 	ProbesVarPeeked                     = "peeked"
 	ProbesVarRegion                     = "region"
 	ProbesVarSettings                   = "settings"
+	ProbesVarSpellBegan                 = "spell_began"
 	ProbesVarTellQpStates               = "tell_qp_states"
 	ProbesVarThreadLook                 = "thread_look"
 	ProbesVarTotalLosses                = "total_losses"
@@ -955,6 +957,7 @@ type ProbesVariableSpecs struct {
 	Peeked                     *ebpf.VariableSpec `ebpf:"peeked"`
 	Region                     *ebpf.VariableSpec `ebpf:"region"`
 	Settings                   *ebpf.VariableSpec `ebpf:"settings"`
+	SpellBegan                 *ebpf.VariableSpec `ebpf:"spell_began"`
 	TellQpStates               *ebpf.VariableSpec `ebpf:"tell_qp_states"`
 	ThreadLook                 *ebpf.VariableSpec `ebpf:"thread_look"`
 	TotalLosses                *ebpf.VariableSpec `ebpf:"total_losses"`
@@ -1062,6 +1065,7 @@ type ProbesVariables struct {
 	Peeked                     *ebpf.Variable `ebpf:"peeked"`
 	Region                     *ebpf.Variable `ebpf:"region"`
 	Settings                   *ebpf.Variable `ebpf:"settings"`
+	SpellBegan                 *ebpf.Variable `ebpf:"spell_began"`
 	TellQpStates               *ebpf.Variable `ebpf:"tell_qp_states"`
 	ThreadLook                 *ebpf.Variable `ebpf:"thread_look"`
 	TotalLosses                *ebpf.Variable `ebpf:"total_losses"`

@@ -97,11 +97,14 @@ type Destroyed struct {
 // Channels lists the completion channels of a process.
 func (d *Decoder) Channels(pid int64) []*Channel { return d.channelsOf[pid] }
 
+// HasChannels reports whether any process has a completion channel.
+func (d *Decoder) HasChannels() bool { return len(d.channelsOf) > 0 }
+
+// OnlyPolling reports whether no process has a completion channel, and no record has come since a time.
+func (d *Decoder) OnlyPolling(since int64) bool { return !d.HasChannels() && d.Silent(since) }
+
 // Silent reports whether no record has come since a time.
 func (d *Decoder) Silent(since int64) bool { return d.latest < since }
-
-// OnlyPolling reports whether, besides, no process has a completion channel.
-func (d *Decoder) OnlyPolling(since int64) bool { return len(d.channelsOf) == 0 && d.Silent(since) }
 
 // Follows reports whether a QP has been announced, and has not gone.
 func (d *Decoder) Follows(key QPKey) bool { return d.qps[key] != nil }

@@ -19,13 +19,27 @@ const (
 	closingRoom = 2048
 )
 
+type writer interface {
+	Write(*trace.Event) error
+	Flush() error
+	Close() error
+}
+
+// Store is tracer.Store.
+type Store interface {
+	Begin(trace.Header) error
+	writer
+}
+
 // File writes a recording. Once it is full or has failed, it only counts what it is given.
 type File struct {
 	// Warn, if set, is told when the file stops keeping everything.
 	Warn func(string)
 
+	// disk is nil if the writer is a Store. size is needed only with a maxSize.
 	disk   *disk
-	writer *trace.Writer
+	writer writer
+	size   func() int64
 	// watcher is nil if nobody watches.
 	watcher *retain.Sieve
 	gate    *retain.Gate
@@ -43,24 +57,45 @@ type File struct {
 // NewFile writes the header. A maxSize of 0 is no limit. watch, if set, gives the function that is
 // shown every event that a diagnosis may depend on.
 func NewFile(out io.Writer, meta event.Meta, maxSize int64, watch func(trace.Header) func(*trace.Event)) (*File, error) {
+	f := &File{disk: &disk{out: out}, maxSize: maxSize}
+	err := f.begin(meta, watch, func(header trace.Header) error {
+		file, err := trace.NewWriter(f.disk, header)
+		f.writer, f.size = file, file.Size
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	// Only now, so that a file which cannot take even its header fails before anything is recorded.
+	f.disk.writeInBackground()
+	return f, nil
+}
+
+// NewStream is NewFile for a Store, which sees to its own size and its own disk.
+func NewStream(store Store, meta event.Meta, watch func(trace.Header) func(*trace.Event)) (*File, error) {
+	f := &File{writer: store}
+	if err := f.begin(meta, watch, store.Begin); err != nil {
+		return nil, err
+	}
+	return f, nil
+}
+
+func (f *File) begin(meta event.Meta, watch func(trace.Header) func(*trace.Event), writeHeader func(trace.Header) error) error {
 	encoded, err := json.Marshal(meta)
 	if err != nil {
-		return nil, fmt.Errorf("encode the trace's header: %w", err)
+		return fmt.Errorf("encode the trace's header: %w", err)
 	}
 	header := trace.Header{Kinds: event.Schemas(), Meta: encoded}
-	f := &File{disk: &disk{out: out}, gated: meta.StallsOnly, maxSize: maxSize}
-	f.gate = retain.NewGate(meta, f.write)
-	if f.writer, err = trace.NewWriter(f.disk, header); err != nil {
-		return nil, err
+	f.gate, f.gated = retain.NewGate(meta, f.write), meta.StallsOnly
+	if err := writeHeader(header); err != nil {
+		return err
 	}
 	if watch != nil {
 		if show := watch(header); show != nil {
 			f.watcher = retain.NewSieve(meta, show)
 		}
 	}
-	// Only now, so that a file which cannot take even its header fails before anything is recorded.
-	f.disk.writeInBackground()
-	return f, nil
+	return nil
 }
 
 // Add takes the next event.
@@ -89,10 +124,10 @@ func (f *File) write(e *trace.Event) {
 // makeRoom falls back on stalls only at four fifths of the size limit, and stops at the limit.
 func (f *File) makeRoom(e *trace.Event) {
 	need := largestEvent + int64(len(e.Text))
-	if f.writer.Size()+f.unflushed+need+closingRoom > f.maxSize {
+	if f.size()+f.unflushed+need+closingRoom > f.maxSize {
 		f.flush()
 	}
-	switch size := f.writer.Size(); {
+	switch size := f.size(); {
 	case size+need+2*closingRoom > f.maxSize:
 		f.full, f.fullAt = true, e.Time
 		f.note(e.Time, event.TopicSizeLimitReached, "The trace reached --max-size here, and nothing later was kept.")
@@ -143,7 +178,9 @@ func (f *File) Flush(now int64) {
 		f.fail(f.gate.Advance(now))
 	}
 	f.flush()
-	f.fail(f.disk.failure())
+	if f.disk != nil {
+		f.fail(f.disk.failure())
+	}
 }
 
 // Close ends the trace. Its error says how much is missing, if the output failed.
@@ -157,7 +194,9 @@ func (f *File) Close(now int64) error {
 		f.fail(f.writer.Write(&lost))
 	}
 	f.fail(f.writer.Close())
-	f.fail(f.disk.close())
+	if f.disk != nil {
+		f.fail(f.disk.close())
+	}
 	if f.err == nil {
 		return nil
 	}

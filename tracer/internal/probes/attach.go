@@ -109,6 +109,11 @@ func (s *Set) link(row probe, method, name, attachTo string, attach func(*ebpf.P
 	if err != nil {
 		return "", err
 	}
+	if s.options.InSpells && event.Detailed(row.group) {
+		// It has shown that it can attach.
+		s.detailed = append(s.detailed, detailedProbe{row, program, attach})
+		return method, attached.Close()
+	}
 	s.links = append(s.links, attached)
 	s.countSkipsOf(row, program, attached)
 	return method, nil

@@ -35,6 +35,8 @@ type Options struct {
 	NoDriverProbes bool
 	// OwnUserOnly stops following a process that takes another identity.
 	OwnUserOnly bool
+	// InSpells leaves the detailed probes idle, except from BeginSpell to EndSpell.
+	InSpells bool
 }
 
 // Set is the probes of one recording. Nothing is pinned: if the process dies, the kernel detaches them.
@@ -53,6 +55,9 @@ type Set struct {
 	all      atomic.Bool
 	programs map[programKey]*ebpf.Program
 	links    []link.Link
+	// detailed are the probes that a spell attaches.
+	detailed []detailedProbe
+	inSpell  bool
 	// skips is keyed by a program or a link.
 	skips       map[any]*skipCounter
 	preemptible bool
@@ -118,6 +123,9 @@ func (s *Set) createTables() error {
 	}
 	rings := min(1<<bits.Len(uint((cpus-1)/cpusPerRing)), maxRings)
 	settings := bpfobj.ProbesSettings{Stall: uint64(s.options.Stall), RingMask: uint64(rings - 1)}
+	if s.options.InSpells {
+		settings.InSpells = 1
+	}
 	if s.options.OwnUserOnly {
 		settings.Confined, settings.Uid = 1, uint32(unix.Getuid())
 	}
@@ -197,13 +205,17 @@ func (s *Set) DoneLoading() {
 
 // Detach stops the probes. What they have recorded can still be read.
 func (s *Set) Detach() {
+	closeAll(s.links)
+	s.links = nil
+}
+
+func closeAll(links []link.Link) {
 	// Each waits for a grace period, so they wait together.
 	var closing sync.WaitGroup
-	for _, attached := range s.links {
+	for _, attached := range links {
 		closing.Go(func() { _ = attached.Close() })
 	}
 	closing.Wait()
-	s.links = nil
 }
 
 // Close releases everything.
