@@ -35,11 +35,30 @@ static __always_inline void read_addresses(struct cm_record *record)
 	bpf_probe_read_kernel(record->peer, sizeof(record->peer), (void *)(record->id + layout.cm_id_destination));
 }
 
-// note_caller reports whether the calling process is traced.
+// note_kernel_client reports whether the id belongs to a module. The task that runs it is then a bystander.
+static __always_inline bool note_kernel_client(struct cm_record *record)
+{
+	char *owner = layout.cm_id_owner ? PEEK(char *, record->id + layout.cm_id_owner) : 0;
+	u64 qp;
+
+	if (!owner)
+		return false;
+	record->kernel = true;
+	record->traced = traces_kernel();
+	bpf_probe_read_kernel_str(record->comm, sizeof(record->comm), owner);
+	qp = PEEK(u64, record->id + layout.cm_id_qp);
+	record->device = device_index(PEEK(u64, qp + layout.qp_device));
+	record->qpn = PEEK(u32, qp + layout.qp_num);
+	return true;
+}
+
+// note_caller reports whether the calling process, or module, is traced.
 static __always_inline bool note_caller(struct cm_record *record)
 {
 	u64 pid_tid = bpf_get_current_pid_tgid();
 
+	if (note_kernel_client(record))
+		return record->traced;
 	record->pid = pid_tid >> 32;
 	record->traced = current_thread(pid_tid) != 0;
 	bpf_get_current_comm(record->comm, sizeof(record->comm));
@@ -85,13 +104,34 @@ ON_ENTRY(cm_connect, 2)
 	emit_cm(&record);
 }
 
+// rdma_connect_locked(id, parameters) and rdma_accept(id, parameters), which programs reach through the calls above and below.
+static __always_inline void enter_kernel_call(u32 hook, u64 id)
+{
+	struct cm_record record = CM_RECORD(hook, id);
+
+	if (!note_kernel_client(&record) || !record.traced)
+		return;
+	read_addresses(&record);
+	emit_cm(&record);
+}
+
+ON_ENTRY(cm_kernel_connect, 1)
+{
+	enter_kernel_call(CM_CONNECT, arg1);
+}
+
+ON_ENTRY(cm_kernel_accept, 1)
+{
+	enter_kernel_call(CM_ACCEPT, arg1);
+}
+
 // A call that fails at once raises no event, and would else look unanswered for ever.
 static __always_inline void leave_cm_call(int result)
 {
 	struct cm_record record = CM_RECORD(CM_CALL_FAILED, 0);
 
 	record.status = result;
-	if (result < 0 && note_caller(&record))
+	if (result < 0 && (trace_all || uses_rdma(bpf_get_current_pid_tgid() >> 32)))
 		emit_cm(&record);
 }
 
@@ -141,7 +181,7 @@ int cm_request_for_listener(u64 *args)
 	if (!layout.cm_id_task)
 		return 0;
 	owner = PEEK(struct task_struct *, record.id + layout.cm_id_task);
-	if (owner) {
+	if (!note_kernel_client(&record) && owner) {
 		record.header.tid = BPF_CORE_READ(owner, pid);
 		record.pid = BPF_CORE_READ(owner, tgid);
 		record.traced = enrol(record.pid);
@@ -160,6 +200,7 @@ int cm_event(u64 *args)
 
 	record.value = PEEK(s32, args[1] + layout.cm_event_code);
 	record.status = PEEK(s32, args[1] + layout.cm_event_status);
+	note_kernel_client(&record);
 	read_addresses(&record);
 	emit_cm(&record);
 	return 0;

@@ -25,6 +25,9 @@ struct layout {
 	u32 mlx5_cq_core, mlx5_cq_memory;
 	u32 umem_device, umem_owner, umem_length, umem_address;
 	u32 cm_id_device, cm_id_source, cm_id_destination, cm_id_task, cm_id_backlog;
+	// These are for kernel clients. pd_owner is 0 where those cannot be traced.
+	u32 pd_owner, qp_pd, cq_poll_context, cq_entries, cm_id_owner, cm_id_qp;
+	u32 mlx5_cq_pages, mlx5_cq_page_shift, mlx5_cq_stride, mlx5_cq_consumer;
 	u32 cm_event_code, cm_event_status, cm_parameters_qpn;
 	u32 mad_send_data, mad_send_agent, mad_send_timeout, mad_agent_device;
 };

@@ -12,6 +12,7 @@
 #include "news.c"
 #include "remains.c"
 #include "devx.c"
+#include "clients.c"
 #include "verbs.c"
 #include "cm.c"
 #include "cm_calls.c"

@@ -37,6 +37,8 @@ enum record_type {
 	RECORD_DATAGRAM,
 	RECORD_CM_CALL,
 	RECORD_CM,
+	RECORD_KERNEL_QP,
+	RECORD_KERNEL_ERROR,
 };
 
 enum verb {
@@ -97,6 +99,23 @@ struct qp_record {
 	struct header header;
 	u64 qp, send_cq, recv_cq, srq, handle;
 	u32 device, qpn, pid, type, existing, pad;
+};
+
+enum poller { POLLED_BY_CLIENT, POLLED_BY_SOFTIRQ, POLLED_BY_WORK_QUEUE };
+
+struct kernel_qp_record {
+	struct header header;
+	u64 qp, send_cq, recv_cq, srq;
+	u32 device, qpn, existing, poller, send_cq_size, recv_cq_size;
+	u8 owner[32];
+};
+
+// control is the end of an mlx5 CQE, as in a remnant.
+struct kernel_error_record {
+	struct header header;
+	u64 cq;
+	u8 control[20];
+	u32 pad;
 };
 
 // attr is the start of a struct ib_qp_attr, which the decoder picks apart.
@@ -167,7 +186,8 @@ struct notify_record {
 struct completion_record {
 	struct header header;
 	u64 cq;
-	u32 qpn, opcode, status, bytes, skipped, pad;
+	// worked is for a kernel client, whose successes are not recorded.
+	u32 qpn, opcode, status, bytes, skipped, worked;
 };
 
 // consumer is the place in the CQ's ring that the program polls next.
@@ -266,7 +286,9 @@ enum cm_hook {
 struct cm_record {
 	struct header header;
 	u64 id, exchange;
-	u32 hook, pid, traced;
+	// kernel marks a client inside the kernel, whose module is in comm.
+	u32 hook, pid;
+	u16 traced, kernel;
 	s32 value, status;
 	u32 device, qpn, timeout_ms;
 	u8 local[24], peer[24], comm[16];
@@ -287,6 +309,8 @@ EXPORT_TYPE(struct, header);
 EXPORT_TYPE(struct, thread_record);
 EXPORT_TYPE(struct, cq_record);
 EXPORT_TYPE(struct, qp_record);
+EXPORT_TYPE(struct, kernel_qp_record);
+EXPORT_TYPE(struct, kernel_error_record);
 EXPORT_TYPE(struct, modify_record);
 EXPORT_TYPE(struct, destroy_record);
 EXPORT_TYPE(struct, remains_record);

@@ -38,9 +38,15 @@ ON_ENTRY(rxe_completion, 3)
 {
 	struct user_completion *entry = (void *)arg2;
 	u64 uobject = LOAD(u64, arg1 + layout.cq_uobject);
-	struct cq *cq = find_cq(uobject);
+	struct cq *cq;
 	u32 qpn, status;
 
+	if (!uobject) {
+		if (LOAD(u32, &entry->status) && traces_kernel())
+			emit_kernel_failure(number(arg1), number(arg2));
+		return;
+	}
+	cq = find_cq(uobject);
 	if (!cq)
 		return;
 	note_completion(cq, rxe_arming(arg1, typed), (u32)arg3, PATH_RXE);

@@ -107,7 +107,12 @@ struct qp {
 	// spell is the one that a watch last saw its packets in.
 	u64 spell;
 	// addressee is the QP number and the Q_Key of the last datagram that was recorded.
-	u32 addressee, qkey;
+	u32 addressee;
+	union {
+		u32 qkey;
+		// first_entry is how far a kernel QP's mlx5 send CQ had been polled when the QP was first seen.
+		u32 first_entry;
+	};
 	u32 highest_psn, last_psn, retry_psn, acked_psn;
 	// rnr_expiry is where Soft-RoCE's RNR timer stood at the last look.
 	u32 rnr_expiry;

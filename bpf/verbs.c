@@ -121,6 +121,7 @@ ON_ENTRY(destroy_cq, 2)
 	if (arg2)
 		enter_teardown(VERB_DESTROY_CQ);
 	forget_cq(arg1);
+	forget_kernel_cq(arg1);
 }
 
 ON_ENTRY(destroy_qp, 2)
@@ -129,6 +130,7 @@ ON_ENTRY(destroy_qp, 2)
 		enter_teardown(VERB_DESTROY_QP);
 	save_verbs_entries(arg1);
 	forget_qp(arg1);
+	bury_kernel_qp(arg1);
 }
 
 // A record is too large for the stack once admit_qp has had its share, so it is built apart.
@@ -146,9 +148,9 @@ static __noinline void emit_modify(struct qp *qp, u64 attr, u32 mask)
 // _ib_modify_qp(qp, attr, mask, udata). No QP works before it has been through here.
 ON_ENTRY(modify_qp, 3)
 {
-	const u32 attr_state = 1, attr_send_psn = 1 << 16, state_reset = 0;
+	const u32 attr_state = 1, attr_send_psn = 1 << 16, state_reset = 0, state_error = 6;
 	struct thread *thread = PEEK(u64, arg1 + layout.qp_uobject) ? enter_verb(VERB_MODIFY_QP) : 0;
-	struct qp *qp = admit_qp(number(arg1), false) ? find_qp(arg1) : 0;
+	struct qp *qp = admit_qp(number(arg1), false) || admit_kernel_qp(number(arg1), false) ? find_qp(arg1) : 0;
 
 	if (!qp)
 		return;
@@ -161,5 +163,7 @@ ON_ENTRY(modify_qp, 3)
 		qp->has_sent = qp->retrying = qp->nak_pending = false;
 	if (arg3 & attr_state && PEEK(u32, arg2 + layout.qp_attr_state) == state_reset)
 		save_verbs_entries(arg1);
+	if (!qp->pid && arg3 & attr_state && PEEK(u32, arg2 + layout.qp_attr_state) == state_error)
+		save_kernel_error(number(arg1), qp->qpn, qp->first_entry);
 	emit_modify(qp, arg2, arg3);
 }

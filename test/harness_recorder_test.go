@@ -44,6 +44,7 @@ type exportedEvent struct {
 	QPN    int    `json:"qpn"`
 	Size   int    `json:"size"`
 	Reason string `json:"reason"`
+	Module string `json:"module"`
 }
 
 func (g *guest) exportedEvents(trace string) []exportedEvent {

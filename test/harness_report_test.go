@@ -51,6 +51,7 @@ type finding struct {
 	TID        int           `json:"tid"`
 	Rank       *int          `json:"rank"`
 	WaitsOn    []int         `json:"waits_on"`
+	Subject    string        `json:"subject"`
 	Comm       string        `json:"comm"`
 	Call       string        `json:"call"`
 	Start      time.Duration `json:"start_ns"`

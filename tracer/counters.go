@@ -54,7 +54,7 @@ func (c *counterSource) startMonitor() {
 	t := c.tracer
 	c.monitor, c.failure = host.StartMonitor(host.MonitorOptions{
 		Host: &t.meta.Host, Period: host.DefaultPeriod, Probes: t.meta.SteadyProbes(), QPCounters: t.options.QPCounters,
-		Traced: t.probes.Follows, Emit: t.emitOne,
+		Traced: t.probes.Follows, KernelClients: t.probes.TracesKernel(), Emit: t.emitOne,
 	})
 	if t.device = t.meta.Host.Device; c.failure == nil {
 		t.device = c.monitor.Device

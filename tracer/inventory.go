@@ -7,8 +7,11 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 
 	"github.com/rdmatrace/rdmatrace/internal/record/host"
+	"github.com/rdmatrace/rdmatrace/internal/schema/event"
 	"github.com/rdmatrace/rdmatrace/tracer/internal/bpfobj"
 	"github.com/rdmatrace/rdmatrace/tracer/internal/decode"
 )
@@ -27,10 +30,30 @@ func (t *Tracer) takeStock(options Options) error {
 		if err := t.probes.FollowAll(); err != nil {
 			return err
 		}
+		if err := t.adoptKernelQPs(); err != nil {
+			return err
+		}
 	} else if len(options.PIDs) == 0 && options.Cgroup == "" {
 		return nil
 	}
 	return t.adoptProcesses(t.probes.Follows)
+}
+
+// adoptKernelQPs lists the QPs only if some module may have one, since on mlx5 each costs a firmware command.
+func (t *Tracer) adoptKernelQPs() error {
+	modules := host.KernelClients()
+	if len(modules) == 0 {
+		return nil
+	}
+	var qps []host.QP
+	// A device that fails to answer leaves the others' QPs, and the monitor tells of it.
+	err := t.probes.SeekKernelQPs(func() { qps, _ = host.ListQPs() })
+	if !t.probes.TracesKernel() && slices.ContainsFunc(qps, host.QP.OfKernelClient) {
+		t.Emit(event.NewText(now(), event.Note{}, fmt.Sprintf(
+			"the QPs of kernel clients (%s) are not seen: that takes RDMA modules with BTF, from Linux 5.11", strings.Join(modules, ", "))))
+	}
+	t.drain()
+	return err
 }
 
 func (t *Tracer) adoptProcesses(wanted func(pid int) bool) error {

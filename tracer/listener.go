@@ -56,6 +56,8 @@ func (l listener) ExistingAttributes(index int64, ibQP uint64) (event.QPAttr, st
 func (l listener) Created(object decode.Object)      { l.notices.created.tell(object) }
 func (l listener) Destroyed(object decode.Destroyed) { l.notices.destroyed.tell(object) }
 
+func (l listener) KernelQPCreated(qp decode.KernelQP) { l.notices.kernelQP.tell(qp) }
+
 func (l listener) Relieved() {
 	l.notices.relieved.tell(struct{}{})
 	l.notices.stallEdge.tell(struct{}{})

@@ -42,6 +42,7 @@ func openQueues(t *Tracer) (source, error) {
 			t.notices.quiet.tell(quietProcess{pid: int(pid), since: since, polled: polled})
 		},
 	})
+	t.sendsRestedSince = q.sampler.SendsRestedSince
 	t.notices.locatedCQ.listen(q.sampler.AddCQ)
 	t.notices.locatedQP.listen(q.sampler.AddQP)
 	t.notices.locatedSRQ.listen(q.sampler.AddSRQ)

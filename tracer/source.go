@@ -26,6 +26,7 @@ var sources = []func(*Tracer) (source, error){
 	openProbes,
 	openQueues,
 	openSpells,
+	openStorage,
 	openUnacked,
 	openUnread,
 	openUnmapped,
@@ -72,6 +73,7 @@ type notices struct {
 
 	created   notice[decode.Object]
 	destroyed notice[decode.Destroyed]
+	kernelQP  notice[decode.KernelQP]
 	// These say where queues lie in memory, after the events that introduce them.
 	locatedCQ  notice[queues.CQ]
 	locatedQP  notice[queues.QP]

@@ -42,6 +42,8 @@ type Tracer struct {
 	notices notices
 	// device describes a device by its index, even one that came later, or gives nil. It works once the trace has its header.
 	device func(index int64) *facts.Device
+	// sendsRestedSince is the queue sampler's, for the sources after it.
+	sendsRestedSince func(device, qpn, time int64) bool
 	// symbolizer is shared, since it keeps the files that it has read.
 	symbolizer *ustack.Symbolizer
 
@@ -130,7 +132,8 @@ func attach(options Options, inSpells bool) (*probes.Set, error) {
 		return nil, err
 	}
 	set, err := probes.Load(probes.Options{
-		Stall: options.Stall, NoDriverProbes: options.NoDriverProbes, OwnUserOnly: options.OwnUserOnly, InSpells: inSpells,
+		Stall: options.Stall, NoDriverProbes: options.NoDriverProbes, OwnUserOnly: options.OwnUserOnly,
+		InSpells: inSpells, KernelClients: options.All,
 	})
 	if err != nil {
 		return nil, err

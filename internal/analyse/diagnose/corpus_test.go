@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/rdmatrace/rdmatrace/internal/analyse/model"
 	"github.com/rdmatrace/rdmatrace/internal/analyse/rules"
 	"github.com/rdmatrace/rdmatrace/internal/lab/tracetest"
 )
@@ -63,7 +64,7 @@ func TestCorpus(t *testing.T) {
 				r.judge(t, report)
 			}
 			for _, f := range report.Findings {
-				if f.PID == 0 || f.Summary == "" || f.Advice == "" || strings.Contains(inFull(f), "%!") {
+				if f.PID == 0 && f.Kind != model.OfKernelClient || f.Summary == "" || f.Advice == "" || strings.Contains(inFull(f), "%!") {
 					t.Errorf("finding %d is not whole:\n%s", f.ID, inFull(f))
 				}
 				for _, known := range f.Facts {

@@ -29,7 +29,7 @@ func findingsOf(gathered *evidence.Job) []*Finding {
 	findings, edges := untangle(gathered, append(findings, judge(gathered.Polls())...))
 	linkOutages(gathered, findings)
 	link(gathered, findings, edges)
-	return findings
+	return followClients(gathered, findings)
 }
 
 // judge gives a finding for each stall that some rule claims.

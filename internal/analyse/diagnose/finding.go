@@ -77,6 +77,9 @@ func newFinding(s *evidence.Stall, winner bid, confidence Confidence) *Finding {
 	}
 	if winner.AnyProcess {
 		f.PID, f.TID, f.Comm, f.Stack = 0, 0, "", nil
+		if f.Kind == model.OfKernelClient {
+			f.Kind = model.OfQueue
+		}
 	}
 	f.Rank, f.party = s.Job.RankOf(f.Host.Name, f.PID), s.Job.PartyOf(f.Host, f.PID)
 	return f
@@ -86,6 +89,9 @@ func newFinding(s *evidence.Stall, winner bid, confidence Confidence) *Finding {
 func (f *Finding) Title() string {
 	if f.idle {
 		return "an idle thread, which is no fault"
+	}
+	if _, slow := factOf[rules.TargetHadThem](f); slow {
+		return "the target had the commands, and was slow"
 	}
 	return f.Cause.Title()
 }

@@ -130,7 +130,7 @@ func (r *Report) group() {
 	culprits := r.culprits(followers)
 	for _, f := range r.Findings {
 		i := slices.IndexFunc(r.Groups, func(g *Group) bool {
-			return g.Cause == f.Cause && g.Longest.idle == f.idle && g.Consequence == (f.CausedBy != nil) &&
+			return g.Cause == f.Cause && g.Longest.Title() == f.Title() && g.Consequence == (f.CausedBy != nil) &&
 				g.culprit == culprits[f] && (g.culprit != nil || g.Confidence == f.Confidence)
 		})
 		if i < 0 {

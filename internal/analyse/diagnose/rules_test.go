@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/rdmatrace/rdmatrace/internal/analyse/model"
 	"github.com/rdmatrace/rdmatrace/internal/analyse/rules"
 	"github.com/rdmatrace/rdmatrace/internal/lab/tracetest"
 	"github.com/rdmatrace/rdmatrace/internal/schema/event"
@@ -49,7 +50,7 @@ func diagnoseFixture(t *testing.T, meta event.Meta, fixture string) *Report {
 
 func inBrief(f *Finding) string {
 	brief := fmt.Sprint(f.Comm, " ", f.Cause, " ", f.Confidence)
-	if f.PID == 0 {
+	if f.PID == 0 && f.Kind != model.OfKernelClient {
 		brief = "nobody" + brief
 	}
 	if f.Estimated {

@@ -2,8 +2,6 @@ package diagnose
 
 import (
 	"slices"
-
-	"github.com/rdmatrace/rdmatrace/internal/analyse/model"
 )
 
 // WithoutSetUp leaves out the stalls in making connections and objects, and what waited on them.
@@ -20,5 +18,5 @@ func (r *Report) WithoutSetUp() *Report {
 }
 
 func (f *Finding) inSetUp() bool {
-	return !f.Cause.IsFailure() && (f.Kind == model.OfConnection || f.stall.Wait != nil && !f.stall.Wait.ForCompletion())
+	return !f.Cause.IsFailure() && (f.Connection != nil || f.stall.Wait != nil && !f.stall.Wait.ForCompletion())
 }

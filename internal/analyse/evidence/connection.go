@@ -62,6 +62,9 @@ func (s Stretch) Unanswered() bool { return s.Last.Step == 0 || s.Last.Step == e
 func (s Stretch) Succeeded() bool { return !s.failed() && !s.Unanswered() }
 
 func (s *Side) subject() model.Subject {
+	if s.Kernel != 0 {
+		return model.Subject{Kind: model.OfKernelClient, QP: s.QP, Connection: s.Connection}
+	}
 	return model.Subject{Kind: model.OfConnection, PID: s.PID, TID: s.TID, QP: s.QP, Connection: s.Connection}
 }
 

@@ -17,7 +17,7 @@ const (
 // disconnecting gives the time that a side waited for the answer to its own disconnect, or nil.
 func disconnecting(own, other *Side, sleepers *waitList) *Phase {
 	call, found := own.First(event.CMDisconnect, event.CMDisconnected)
-	if !found || call.Step != event.CMDisconnect || own.Bystander != 0 {
+	if !found || call.Step != event.CMDisconnect || own.Bystander != 0 || own.Kernel != 0 {
 		return nil
 	}
 	p := &Phase{Kind: Disconnecting, Stretch: own.From(call, event.CMDisconnected), Own: own, Other: other}

@@ -46,6 +46,7 @@ func Gather(job *merge.Job) *Job {
 	j.gatherFailures()
 	j.gatherHeld()
 	j.gatherNeglect()
+	j.gatherStarved()
 	j.gatherLockQueues()
 	j.gatherHandshakes()
 	j.polls = j.findPolls()

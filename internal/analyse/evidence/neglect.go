@@ -77,6 +77,9 @@ func (j *Job) gatherNeglect() {
 	for _, host := range j.Hosts {
 		seen := map[*model.CQ]bool{}
 		for _, qp := range host.QPs {
+			if qp.OfKernel() {
+				continue
+			}
 			if cq := qp.Recv; cq != nil && !seen[cq] {
 				seen[cq] = true
 				for _, entries := range cq.Entries.Runs(holdsMessages) {

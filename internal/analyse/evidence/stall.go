@@ -46,6 +46,11 @@ type Stall struct {
 	Poll    *Poll
 	Laggard *Laggard
 
+	// A kernel client may also have one of these: completions that were not collected, commands with no answer, or no connection.
+	Starved  *Starved
+	Commands *model.State[model.Commands]
+	Dropped  *Reconnect
+
 	// What the wait-for graph found of a wait. Awaited is what its peers were at, where none of them was a Laggard.
 	// Stranded is set in a rank whose wait has no root, and says why that is no Knot.
 	Gone     *Gone
@@ -150,6 +155,8 @@ func (s *Stall) HoldsUp() (places []Place) {
 		return s.Wait.places
 	case s.Held != nil:
 		return s.Held.cqs
+	case s.Starved != nil:
+		return []Place{s.Starved.CQ}
 	case s.Neglect != nil:
 		return []Place{s.Neglect.CQ}
 	case s.Failure != nil || s.Retry != nil || s.Stuck != nil || s.Full != nil:

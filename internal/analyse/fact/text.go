@@ -91,7 +91,15 @@ func (t *Text) Thread() string { return cmp.Or(t.Stall.Comm, fmt.Sprintf("thread
 
 // Waiter reads like "client (pid 408)", or "rank 2 (pid 408)".
 func (t *Text) Waiter() string {
-	return fmt.Sprintf("%s (pid %d)", t.called(t.Stall.Host.Name, t.Stall.PID, t.Thread()), t.Stall.PID)
+	return fmt.Sprintf("%s (%s)", t.called(t.Stall.Host.Name, t.Stall.PID, t.Thread()), PID(t.Stall.PID))
+}
+
+// PID reads like "pid 408", or "kernel" for a kernel client's.
+func PID(pid int64) string {
+	if pid == 0 {
+		return model.KernelComm
+	}
+	return fmt.Sprint("pid ", pid)
 }
 
 // On reads like " on node7", or is empty if the job has one machine.
@@ -104,12 +112,12 @@ func (t *Text) On(host string) string {
 
 // Owner reads like "server (pid 409)".
 func (t *Text) Owner(q Queue) string {
-	return fmt.Sprintf("%s (pid %d%s)", t.called(q.Host, q.PID, q.Comm), q.PID, t.On(q.Host))
+	return fmt.Sprintf("%s (%s%s)", t.called(q.Host, q.PID, q.Comm), PID(q.PID), t.On(q.Host))
 }
 
 // End reads like "server (pid 409, QP 17)".
 func (t *Text) End(q Queue) string {
-	return fmt.Sprintf("%s (pid %d%s, QP %d)", t.called(q.Host, q.PID, q.Comm), q.PID, t.On(q.Host), q.QPN)
+	return fmt.Sprintf("%s (%s%s, QP %d)", t.called(q.Host, q.PID, q.Comm), PID(q.PID), t.On(q.Host), q.QPN)
 }
 
 // Peer names the other end of a QP: by its process if that was traced, and else by its address.

@@ -133,6 +133,9 @@ func (s *Summarizer) addConnection(time int64, e *event.Connection, comm string)
 	if c.Bystander == 0 {
 		s.process(c.PID)
 	}
+	if c.Kernel != 0 {
+		s.process(0).Comm = KernelComm
+	}
 	s.connections.open[c.Conn] = c
 	s.summary.Connections = append(s.summary.Connections, c)
 }
@@ -151,6 +154,10 @@ func (s *Summarizer) addConnectionStep(c *Connection, step ConnectionStep) {
 		c.QP, c.driver = s.qps[qpKey{step.Device, step.QPN}], s.summary.DriverName(step.Device)
 		if c.PID == 0 && step.PID != 0 {
 			s.connections.owners[c.Listener] = step.CM
+		}
+	case event.CMDisconnect, event.CMDisconnected:
+		if c.QP == nil && c.Kernel != 0 {
+			c.QP = s.qps[qpKey{step.Device, step.QPN}]
 		}
 	case event.CMClosed:
 		delete(s.connections.open, c.Conn)

@@ -79,6 +79,7 @@ func (s *Summarizer) receiveHistory(shared int64) *History[event.ReceiveQueue] {
 }
 
 func (q *QP) endQueues(time int64) {
+	q.commands().extend(time, true)
 	if q.Sends.extend(time, true); q.SharedQueue == 0 {
 		q.Receives.extend(time, true)
 	}
@@ -90,6 +91,7 @@ func (s *Summarizer) extendStates() {
 	for _, qp := range s.qps {
 		qp.Sends.extend(end, false)
 		qp.Receives.extend(end, false)
+		qp.commands().extend(end, false)
 	}
 	for _, shared := range s.sharedQueues {
 		shared.extend(end, false)

@@ -3,7 +3,7 @@ package model
 // SubjectKind is what sort of thing stalled. Scripts depend on these names.
 type SubjectKind string
 
-// The kinds of subject. KernelClient is a user of RDMA inside the kernel, which no source records yet.
+// The kinds of subject. KernelClient is a user of RDMA inside the kernel.
 const (
 	OfThread       SubjectKind = "thread"
 	OfQueue        SubjectKind = "queue"
@@ -22,7 +22,12 @@ type Subject struct {
 }
 
 // QueueSubject is a QP as a subject. Its thread is the process's first, until a post shows better.
-func QueueSubject(qp *QP) Subject { return Subject{Kind: OfQueue, PID: qp.PID, TID: qp.PID, QP: qp} }
+func QueueSubject(qp *QP) Subject {
+	if qp.OfKernel() {
+		return Subject{Kind: OfKernelClient, QP: qp}
+	}
+	return Subject{Kind: OfQueue, PID: qp.PID, TID: qp.PID, QP: qp}
+}
 
 // DeviceSubject stands for any QP of any process on a device.
 func DeviceSubject(device int64) Subject {

@@ -192,6 +192,8 @@ func (s *Summarizer) Add(e *trace.Event) {
 		s.addConnectionEvent(e)
 	case event.KindSendQueue, event.KindReceiveQueue, event.KindCompletionQueue, event.KindErrorEntry:
 		s.addQueueEvent(e)
+	case event.KindKernelQP, event.KindServes, event.KindCommands:
+		s.addClientEvent(e)
 	case event.KindActivity:
 		s.addActivity(e.Time, event.As[event.Activity](e), e.Text)
 	case event.KindDetail:

@@ -122,6 +122,8 @@ type QP struct {
 	SendPosts, RecvPosts Posts
 	// Messages are the SendPosts known to complete a receive at the other end.
 	Messages Posts
+	// Client is nil unless it belongs to the kernel.
+	Client *Client
 	// Failure is its first, or nil.
 	Failure *Failure
 	Sharing

@@ -29,7 +29,7 @@ func unrefused(p *evidence.Phase) bool {
 	return p.Last.Step != event.CMRejected && p.Last.Step != event.CMFailed
 }
 
-// Party is the program at one end of a connection. A PID of 0 is a listener that is not known.
+// Party is the program at one end of a connection. A PID of 0 is a module, or with no Comm a listener that is not known.
 type Party struct {
 	Host string `json:"host"`
 	PID  int64  `json:"pid"`
@@ -41,7 +41,9 @@ func partyOf(side *evidence.Side) Party { return Party{side.Host.Name, side.PID,
 // name gives the host too if that differs from the finding's.
 func (p Party) name(t *fact.Text) string {
 	name := fmt.Sprintf("%s (pid %d)", p.Comm, p.PID)
-	if p.PID == 0 {
+	if p.PID == 0 && p.Comm != "" {
+		name = p.Comm + " (kernel)"
+	} else if p.PID == 0 {
 		name = "the listener"
 	}
 	if p.Host != t.Stall.Host.Name {

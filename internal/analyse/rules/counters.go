@@ -103,7 +103,7 @@ func (c *Claim) suspect(s *evidence.Stall, did fact.Phrase, suspects []*model.QP
 	f := OneOf{Did: did, More: max(len(suspects)-mostNamed, 0), Untraced: untraced}
 	peer, _ := s.Job.Peer(suspects[0])
 	for i, qp := range suspects {
-		c.AnyProcess = c.AnyProcess || qp.PID != suspects[0].PID && qp != peer.QP
+		c.AnyProcess = c.AnyProcess || (qp.PID != suspects[0].PID || qp.OfKernel() && qp.Comm != suspects[0].Comm) && qp != peer.QP
 		if i < mostNamed {
 			f.Suspects = append(f.Suspects, fact.QueueOf(merge.End{Host: s.Host, QP: qp}))
 		}

@@ -66,6 +66,8 @@ func deliveryStages(d *model.Delivery) []deliveryStage {
 func judgeDelivery(s *evidence.Stall) []Claim {
 	w := completionWait(s)
 	switch {
+	case s.Starved != nil:
+		return judgeStarved(s)
 	case w == nil:
 		return nil
 	case slices.ContainsFunc(w.CQStates, awaitsInterrupt):

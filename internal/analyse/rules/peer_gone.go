@@ -24,6 +24,9 @@ var (
 )
 
 func judgePeerGone(s *evidence.Stall) []Claim {
+	if s.Dropped != nil {
+		return judgeDropped(s)
+	}
 	gone := s.Gone
 	if gone == nil {
 		return nil

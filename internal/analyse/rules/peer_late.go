@@ -21,6 +21,9 @@ var peerLate = Rule{
 		if s.Phase != nil {
 			return judgeLateConfirmation(s)
 		}
+		if s.Commands != nil {
+			return judgeSlowTarget(s)
+		}
 		if s.Poll != nil {
 			return judgeQuietPoll(s)
 		}

@@ -113,7 +113,7 @@ func (f ResendTimer) Tell(t *fact.Text) {
 	t.Advice = "Find where packets are dropped: compare the error and discard counters of both ports and of the " +
 		"switches between them, and on RoCE check PFC and ECN for this traffic class."
 	switch lowest := f.timers.LowestACKCode; {
-	case f.Trigger != byTimeout:
+	case f.Trigger != byTimeout, t.Stall.QP.OfKernel():
 	case lowest > 0 && f.Timeout != nil && f.Timeout.Code <= lowest:
 		t.Advice += fmt.Sprintf(" A lower timeout would not shorten the wait: by default this adapter never times out in under %s.",
 			units.Timer(f.timers.ACKTimeout(lowest)))

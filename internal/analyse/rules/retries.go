@@ -55,6 +55,8 @@ var (
 
 func noSleeper(retry *evidence.Retry) Facts {
 	switch {
+	case retry.End.QP.OfKernel() && (retry.Episode != nil || retry.Stuck != nil):
+		return nil
 	case retry.Episode != nil || retry.Stuck != nil:
 		return Facts{polledMeanwhile}
 	case retry.Refusal != nil:

@@ -26,6 +26,8 @@ var undetermined = Rule{
 			claim.add(NoRoot{s.Stranded})
 		case spinsBesideUnmapped(s):
 			claim.add(StaleRegistration{s.UnmappedBy().Bytes, true})
+		case s.Commands != nil:
+			claim.describeUnanswered(s)
 		case s.Poll != nil:
 			claim.describeUnseenPoll(s)
 		case s.Phase != nil:

@@ -22,7 +22,7 @@ type Snapshot struct {
 	Processes []Process
 }
 
-// Process is one that uses RDMA. Its JSON keys, and those of its parts, are promised to scripts.
+// Process is one that uses RDMA, or with a PID of 0 all of a host's kernel clients. Its JSON keys, and those of its parts, are promised to scripts.
 type Process struct {
 	Host    string `json:"host"`
 	PID     int64  `json:"pid"`
@@ -59,7 +59,7 @@ type QP struct {
 	Type string `json:"type"`
 	// State is empty if it is not known.
 	State string `json:"state"`
-	// Pending is true if it has failed, has sends under way, or its CQ has receives that were not collected.
+	// Pending is true if it has failed, has sends or commands under way, or its CQ has receives that were not collected.
 	Pending bool      `json:"pending"`
 	Peer    fact.Peer `json:"peer"`
 	// PeerRank is nil unless the peer was traced, and has one.
@@ -147,6 +147,9 @@ func qpOf(job *merge.Job, end merge.End) QP {
 	stopped.QueueState, _ = fact.QueueStateOf(end, model.Span{Start: now - 1, End: now})
 	stopped.Summary = stopped.String()
 	stopped.Pending = qp.Failure != nil || qp.Sends.Last().Is.Work >= event.WorkPending
+	if qp.OfKernel() && qp.Client.Commands.Last() != nil {
+		stopped.Pending = stopped.Pending || model.AwaitAnswers(&qp.Client.Commands.Last().Is)
+	}
 	if qp.Recv != nil {
 		entries := qp.Recv.Entries.Last()
 		stopped.Pending = stopped.Pending || entries != nil && entries.Is.Motion == event.Still && entries.Is.Receives > 0 && entries.Is.QPN == qp.QPN

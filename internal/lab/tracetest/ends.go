@@ -30,6 +30,8 @@ type End struct {
 	lines []string
 	// unconnected leaves the QP out.
 	unconnected bool
+	// poller is set for a kernel client.
+	poller string
 }
 
 // Connect makes a client (pid 10, QP 17) on host 1 and a server (pid 20, QP 18) on host 2.
@@ -50,6 +52,12 @@ func Loopback(driver string) (client, server End) {
 // channel or QP defaults to the end's own, a wait to ibv_get_cq_event, and a port to 1.
 func (e End) Does(lines ...string) End {
 	e.lines = slices.Concat(e.lines, lines)
+	return e
+}
+
+// InKernel makes the end a module's, with a pid of 0 and no thread. Its CQ is polled by a softirq, a work-queue or the client.
+func (e End) InKernel(module, poller string) End {
+	e.Comm, e.poller = module, poller
 	return e
 }
 
@@ -96,8 +104,12 @@ func (e End) setUp() string {
 	if e.N > e.PeerN {
 		handshake = "1010us mark stream=handshake seq=1 arrived=1\n1020us mark stream=handshake seq=2"
 	}
+	owner := fmt.Sprintf("1us thread comm=%q", e.Comm)
+	if e.poller != "" {
+		owner = fmt.Sprintf("4us kernel_qp poller=%s module=%s", e.poller, e.Comm)
+	}
 	return fmt.Sprintf(`
-		1us thread comm=%q
+		%s
 		2us cq size=16
 		3us qp type=RC
 		4us qp_attr state=INIT port=1
@@ -105,7 +117,7 @@ func (e End) setUp() string {
 		6us qp_attr state=RTS timeout=19 retry_cnt=7 rnr_retry=7 sq_psn=%d
 		7us sample
 		%s
-	`, e.Comm, 16+e.PeerN, path, 1000*e.PeerN, 1000*e.N, handshake)
+	`, owner, 16+e.PeerN, path, 1000*e.PeerN, 1000*e.N, handshake)
 }
 
 func (e End) events(t testing.TB) []trace.Event {
@@ -113,6 +125,9 @@ func (e End) events(t testing.TB) []trace.Event {
 	own := map[string]int{
 		"tid": 10 * e.N, "pid": 10 * e.N, "qpn": 16 + e.N, "cq": e.N, "send_cq": e.N, "recv_cq": e.N, "channel": e.N,
 		"port": 1, "verb": int(event.VerbGetCQEvent),
+	}
+	if e.poller != "" {
+		own["pid"], own["tid"], own["channel"] = 0, 0, 0
 	}
 	defaults := map[string]string{}
 	for _, schema := range event.Schemas() {

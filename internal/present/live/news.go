@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/rdmatrace/rdmatrace/internal/analyse/diagnose"
+	"github.com/rdmatrace/rdmatrace/internal/analyse/model"
 	"github.com/rdmatrace/rdmatrace/internal/analyse/rules"
 	"github.com/rdmatrace/rdmatrace/internal/base/units"
 )
@@ -158,7 +159,9 @@ func (n *news) forget(now int64) {
 // subjectOf says who stalled, and for how long.
 func subjectOf(f *diagnose.Finding) string {
 	who, length := fmt.Sprintf("%s (pid %d, tid %d)", f.Comm, f.PID, f.TID), units.Duration(f.Duration)
-	if f.PID == 0 {
+	if f.Kind == model.OfKernelClient {
+		who = f.Comm + " (kernel)"
+	} else if f.PID == 0 {
 		who = "one of several processes"
 	}
 	if f.Estimated {

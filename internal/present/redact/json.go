@@ -75,6 +75,9 @@ func (r *Redactor) value(key string, value any) any {
 		if slices.Contains(versionKeys, key) {
 			return r.replaceWords(value)
 		}
+		if key == "kernel_messages" {
+			value = r.clientMessage(value)
+		}
 		return r.text(value)
 	}
 	return value

@@ -21,6 +21,7 @@ const (
 	aFile     = "file"
 	anAddress = "address"
 	anID      = "id"
+	aName     = "name"
 )
 
 // Removed stands for a whole value.

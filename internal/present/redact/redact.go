@@ -132,8 +132,12 @@ func (r *Redactor) copyEvents(out *trace.Writer, in *trace.Reader) error {
 
 func (r *Redactor) eventText(e *trace.Event) string {
 	switch e.Kind {
-	case event.KindCounter, event.KindHistogram, event.KindLost:
+	case event.KindCounter, event.KindHistogram, event.KindLost, event.KindCommands:
 		return e.Text
+	case event.KindKernelQP:
+		return r.module(e.Text)
+	case event.KindServes:
+		return r.served(event.As[event.Serves](e).Service, e.Text)
 	case event.KindProcess:
 		return r.commandLine(strings.FieldsFunc(e.Text, func(c rune) bool { return c <= ' ' }))
 	case event.KindStack:
@@ -142,6 +146,9 @@ func (r *Redactor) eventText(e *trace.Event) string {
 		return r.activity(event.As[event.Activity](e).Doing, e.Text)
 	case event.KindFacts, event.KindDeviceAdded:
 		return r.document(e.Text)
+	}
+	if e.Kind == event.KindConnection && event.As[event.Connection](e).Kernel != 0 {
+		return r.module(e.Text)
 	}
 	if strings.HasSuffix(r.texts[e.Kind], "comm") {
 		return r.program(e.Text)

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/rdmatrace/rdmatrace/internal/analyse/fact"
 	"github.com/rdmatrace/rdmatrace/internal/analyse/snapshot"
 	"github.com/rdmatrace/rdmatrace/internal/base/units"
 	"github.com/rdmatrace/rdmatrace/internal/schema/event"
@@ -42,14 +43,16 @@ func WriteSnapshot(w io.Writer, s *snapshot.Snapshot, options Options) error {
 // process gives a stack once: shown says which thread had each first.
 func (p printer) process(process snapshot.Process, shown map[string]string) {
 	title := fmt.Sprintf("%s (pid %d) on %s", cmp.Or(process.Comm, "A process"), process.PID, process.Host)
-	if process.Rank != nil {
+	if process.PID == 0 {
+		title = "Kernel clients on " + process.Host
+	} else if process.Rank != nil {
 		title = fmt.Sprintf("Rank %d: %s", *process.Rank, title)
 	}
 	p.line(bold, "%s", title)
 	switch {
 	case process.Exited:
 		p.line(plain, "  It has exited.")
-	case len(process.Threads) == 0 && process.Moving > 0:
+	case len(process.Threads) == 0 && process.Moving > 0 && process.PID != 0:
 		p.line(plain, "  Its queues move, so its threads were left alone.")
 	}
 	alike := foldThreads(process.Threads)
@@ -60,7 +63,11 @@ func (p printer) process(process snapshot.Process, shown map[string]string) {
 		p.line(plain, "  Threads are in %s: --json lists them all.", units.Count(more, "more state"))
 	}
 	for _, qp := range process.Stopped[:min(len(process.Stopped), mostStoppedQPs)] {
-		p.paragraph(plain, "  ", fmt.Sprintf("%s (%s)%s: %s.", qp.QP, strings.TrimSuffix(qp.Type+", "+qp.State, ", "), peerWords(qp), qp.Summary))
+		name := qp.QP.String()
+		if process.PID == 0 {
+			name += " of " + qp.QP.Comm
+		}
+		p.paragraph(plain, "  ", fmt.Sprintf("%s (%s)%s: %s.", name, strings.TrimSuffix(qp.Type+", "+qp.State, ", "), peerWords(qp), qp.Summary))
 	}
 	var others []string
 	for what, count := range map[string]int{"stopped": len(process.Stopped) - mostStoppedQPs, "moving": process.Moving, "not read": process.Unread} {
@@ -164,7 +171,7 @@ func peerWords(qp snapshot.QP) string {
 	case qp.PeerRank != nil:
 		return fmt.Sprintf(" to rank %d's QP %d", *qp.PeerRank, peer.QPN)
 	case peer.Traced != nil:
-		return fmt.Sprintf(" to QP %d of %s (pid %d)", peer.QPN, peer.Traced.Comm, peer.Traced.PID)
+		return fmt.Sprintf(" to QP %d of %s (%s)", peer.QPN, peer.Traced.Comm, fact.PID(peer.Traced.PID))
 	case peer.GID != "":
 		return fmt.Sprintf(" to QP %d at %s", peer.QPN, strings.TrimPrefix(peer.GID, "::ffff:"))
 	case peer.LID != 0:

@@ -110,7 +110,7 @@ func (m *Monitor) bindListed(device *watchedDevice) {
 	taken := sync.OnceValue(func() map[int64]bool { return boundQPs(m.qpLink, device) })
 	for _, qpn := range slices.Sorted(maps.Keys(device.qps)) {
 		qp := device.qps[qpn]
-		if qp.Type != event.QPTypeRC || qp.State == event.StateReset || qp.State == event.StateError {
+		if qp.Type != event.QPTypeRC || qp.OfKernelClient() || qp.State == event.StateReset || qp.State == event.StateError {
 			continue
 		}
 		b.Lock()

@@ -80,7 +80,8 @@ func logRecords(fd int) iter.Seq[string] {
 
 // driverMessages picks from records of the form "priority,sequence,microseconds,flags;text".
 func driverMessages(records iter.Seq[string], start int64) []string {
-	driver := regexp.MustCompile(`^(infiniband|mlx[45]|hfi1|rdmavt|rdma_|RDMA|rxe|siw|irdma|bnxt_|efa|erdma|i[bw]_|ib[0-9ps])`)
+	driver := regexp.MustCompile(`^(infiniband|mlx[45]|hfi1|rdmavt|rdma_|RDMA|rxe|siw|irdma|bnxt_|efa|erdma|i[bw]_|ib[0-9ps]|` +
+		`nvme|block nvme|I/O error, dev nvme|nfs|NFS|RPC|rpcrdma|svcrdma|xprtrdma|iser|Lustre|LNet|beegfs)`)
 	// A pointer is printed either whole, or hashed with its upper half zero.
 	address := regexp.MustCompile(`(?i)\b(0x)?(ff[0-9a-f]{14}|0{8}[0-9a-f]{8})\b`)
 	var messages []string

@@ -46,6 +46,8 @@ type MonitorOptions struct {
 	QPCounters bool
 	// Traced reports whether a process is being recorded.
 	Traced func(pid int) bool
+	// KernelClients says that their QPs are being recorded too.
+	KernelClients bool
 	// Emit takes one event at a time. It and Traced are called from StartMonitor and Close, and
 	// from the Monitor's own goroutines in between.
 	Emit func(trace.Event)

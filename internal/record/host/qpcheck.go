@@ -79,7 +79,7 @@ func (m *Monitor) checkDevice(device *watchedDevice) {
 		if qp.PID == 0 && before != nil && before.DestQPN == qp.DestQPN {
 			qp.PID = before.PID // Its creator has exited since.
 		}
-		if qp.PID != 0 && m.options.Traced(qp.PID) {
+		if qp.PID != 0 && m.options.Traced(qp.PID) || m.options.KernelClients && qp.OfKernelClient() {
 			traced[qp.QPN] = m.observe(device, qp, now, &dumps)
 		} else {
 			others = append(others, qp)

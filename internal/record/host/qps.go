@@ -4,6 +4,7 @@ package host
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 
 	"github.com/rdmatrace/rdmatrace/internal/record/host/nldev"
@@ -24,6 +25,25 @@ type QP struct {
 	// pd is never given to another protection domain, so it tells this QP from a later one of its number.
 	pd     int64
 	module string
+}
+
+// OfKernelClient is false for a process's QP, and for those of management and of the drivers, which are not RC.
+func (q QP) OfKernelClient() bool { return q.module != "" && q.Type == event.QPTypeRC }
+
+// KernelClients names the modules that have a protection domain, other than the core and the drivers.
+func KernelClients() (modules []string) {
+	link, err := nldev.Dial()
+	if err != nil {
+		return nil
+	}
+	defer link.Close()
+	devices, _ := link.Devices()
+	for _, device := range devices {
+		owners, _ := link.PDModules(device)
+		modules = append(modules, owners...)
+	}
+	slices.Sort(modules)
+	return slices.DeleteFunc(slices.Compact(modules), func(name string) bool { return name == "ib_core" || name == "mlx5_ib" })
 }
 
 // ListQPs lists the queue pairs of every device. If one device fails, it still lists the others.

@@ -25,6 +25,8 @@ type Connection struct {
 	Bystander int64 `json:"bystander"`
 	// Listener is the same for all requests to one listener, and 0 at the active end.
 	Listener int64 `json:"listener"`
+	// Kernel is 1 for a client inside the kernel. The text is then its module.
+	Kernel int64 `json:"kernel"`
 }
 
 // CMAddress is an address of a connection. Its text is the IP address, or a GID in that notation.

@@ -7,8 +7,8 @@ package event
 
 import "github.com/rdmatrace/rdmatrace/trace"
 
-// The kinds of event. Numbers from 40 belong to connections, from 50 to sampled calls, from 60 to queues, from 70 to threads
-// and from 80 to channels and settings.
+// The kinds of event. Numbers from 40 belong to connections, from 50 to sampled calls, from 60 to queues, from 70 to threads,
+// from 80 to channels and settings, and from 100 to kernel clients.
 const (
 	KindProcess       trace.Kind = 1
 	KindThread        trace.Kind = 2
@@ -90,10 +90,13 @@ var kinds = []kindInfo{
 	describe[CompletionQueue]("completion_queue", ""),
 	describe[ErrorEntry]("error_entry", ""),
 	describe[Activity]("activity", "detail"),
+	describe[KernelQP]("kernel_qp", "module"),
+	describe[Serves]("serves", "names"),
+	describe[Commands]("commands", "disks"),
 }
 
 // DescribesObject reports whether a kind makes, changes or ends something that other events refer to.
 // The loss of such an event is marked with SeesObjects, since it misleads long afterwards.
 func DescribesObject(kind trace.Kind) bool {
-	return kind <= KindQPDestroy || kind == KindConnection || kind == KindCMAddress || kind == KindQPLimits
+	return kind <= KindQPDestroy || kind == KindConnection || kind == KindCMAddress || kind == KindQPLimits || kind == KindKernelQP || kind == KindServes
 }

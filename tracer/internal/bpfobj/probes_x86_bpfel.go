@@ -78,7 +78,8 @@ type ProbesCmRecord struct {
 	Exchange  uint64
 	Hook      uint32
 	Pid       uint32
-	Traced    uint32
+	Traced    uint16
+	Kernel    uint16
 	Value     int32
 	Status    int32
 	Device    uint32
@@ -98,7 +99,7 @@ type ProbesCompletionRecord struct {
 	Status  uint32
 	Bytes   uint32
 	Skipped uint32
-	Pad     uint32
+	Worked  uint32
 }
 
 type ProbesCqRecord struct {
@@ -190,6 +191,30 @@ type ProbesHeader struct {
 	Tid  uint32
 }
 
+type ProbesKernelErrorRecord struct {
+	_       structs.HostLayout
+	Header  ProbesHeader
+	Cq      uint64
+	Control [20]uint8
+	Pad     uint32
+}
+
+type ProbesKernelQpRecord struct {
+	_          structs.HostLayout
+	Header     ProbesHeader
+	Qp         uint64
+	SendCq     uint64
+	RecvCq     uint64
+	Srq        uint64
+	Device     uint32
+	Qpn        uint32
+	Existing   uint32
+	Poller     uint32
+	SendCqSize uint32
+	RecvCqSize uint32
+	Owner      [32]uint8
+}
+
 type ProbesLayout struct {
 	_                structs.HostLayout
 	Measured         uint32
@@ -249,6 +274,16 @@ type ProbesLayout struct {
 	CmIdDestination  uint32
 	CmIdTask         uint32
 	CmIdBacklog      uint32
+	PdOwner          uint32
+	QpPd             uint32
+	CqPollContext    uint32
+	CqEntries        uint32
+	CmIdOwner        uint32
+	CmIdQp           uint32
+	Mlx5CqPages      uint32
+	Mlx5CqPageShift  uint32
+	Mlx5CqStride     uint32
+	Mlx5CqConsumer   uint32
 	CmEventCode      uint32
 	CmEventStatus    uint32
 	CmParametersQpn  uint32
@@ -386,6 +421,8 @@ const (
 	ProbesRecordTypeRECORD_DATAGRAM       ProbesRecordType = 24
 	ProbesRecordTypeRECORD_CM_CALL        ProbesRecordType = 25
 	ProbesRecordTypeRECORD_CM             ProbesRecordType = 26
+	ProbesRecordTypeRECORD_KERNEL_QP      ProbesRecordType = 27
+	ProbesRecordTypeRECORD_KERNEL_ERROR   ProbesRecordType = 28
 )
 
 type ProbesRegion struct {
@@ -563,6 +600,8 @@ const (
 	ProbesProgFentryCmAccept            = "fentry_cm_accept"
 	ProbesProgFentryCmCommand           = "fentry_cm_command"
 	ProbesProgFentryCmConnect           = "fentry_cm_connect"
+	ProbesProgFentryCmKernelAccept      = "fentry_cm_kernel_accept"
+	ProbesProgFentryCmKernelConnect     = "fentry_cm_kernel_connect"
 	ProbesProgFentryCmListen            = "fentry_cm_listen"
 	ProbesProgFentryCmResolveAddress    = "fentry_cm_resolve_address"
 	ProbesProgFentryCmResolveRoute      = "fentry_cm_resolve_route"
@@ -576,6 +615,7 @@ const (
 	ProbesProgFentryDestroyCq           = "fentry_destroy_cq"
 	ProbesProgFentryDestroyQp           = "fentry_destroy_qp"
 	ProbesProgFentryFirmwareCommand     = "fentry_firmware_command"
+	ProbesProgFentryFreeCq              = "fentry_free_cq"
 	ProbesProgFentryHfi1Thread          = "fentry_hfi1_thread"
 	ProbesProgFentryMlx5CqFound         = "fentry_mlx5_cq_found"
 	ProbesProgFentryMlx5Tasklet         = "fentry_mlx5_tasklet"
@@ -586,6 +626,7 @@ const (
 	ProbesProgFentryPortAsyncEvent      = "fentry_port_async_event"
 	ProbesProgFentryProcessEnding       = "fentry_process_ending"
 	ProbesProgFentryQpAsyncEvent        = "fentry_qp_async_event"
+	ProbesProgFentryQpListed            = "fentry_qp_listed"
 	ProbesProgFentryRdmavtWork          = "fentry_rdmavt_work"
 	ProbesProgFentryRegMr               = "fentry_reg_mr"
 	ProbesProgFentryRxeAnswer           = "fentry_rxe_answer"
@@ -613,6 +654,8 @@ const (
 	ProbesProgKprobeCmAccept            = "kprobe_cm_accept"
 	ProbesProgKprobeCmCommand           = "kprobe_cm_command"
 	ProbesProgKprobeCmConnect           = "kprobe_cm_connect"
+	ProbesProgKprobeCmKernelAccept      = "kprobe_cm_kernel_accept"
+	ProbesProgKprobeCmKernelConnect     = "kprobe_cm_kernel_connect"
 	ProbesProgKprobeCmListen            = "kprobe_cm_listen"
 	ProbesProgKprobeCmResolveAddress    = "kprobe_cm_resolve_address"
 	ProbesProgKprobeCmResolveRoute      = "kprobe_cm_resolve_route"
@@ -626,6 +669,7 @@ const (
 	ProbesProgKprobeDestroyCq           = "kprobe_destroy_cq"
 	ProbesProgKprobeDestroyQp           = "kprobe_destroy_qp"
 	ProbesProgKprobeFirmwareCommand     = "kprobe_firmware_command"
+	ProbesProgKprobeFreeCq              = "kprobe_free_cq"
 	ProbesProgKprobeHfi1Thread          = "kprobe_hfi1_thread"
 	ProbesProgKprobeMlx5CqFound         = "kprobe_mlx5_cq_found"
 	ProbesProgKprobeMlx5Tasklet         = "kprobe_mlx5_tasklet"
@@ -636,6 +680,7 @@ const (
 	ProbesProgKprobePortAsyncEvent      = "kprobe_port_async_event"
 	ProbesProgKprobeProcessEnding       = "kprobe_process_ending"
 	ProbesProgKprobeQpAsyncEvent        = "kprobe_qp_async_event"
+	ProbesProgKprobeQpListed            = "kprobe_qp_listed"
 	ProbesProgKprobeRdmavtWork          = "kprobe_rdmavt_work"
 	ProbesProgKprobeRegMr               = "kprobe_reg_mr"
 	ProbesProgKprobeRxeAnswer           = "kprobe_rxe_answer"
@@ -689,6 +734,8 @@ const (
 	ProbesVarExportedDevxRecord         = "exported_devx_record"
 	ProbesVarExportedDevxRing           = "exported_devx_ring"
 	ProbesVarExportedHeader             = "exported_header"
+	ProbesVarExportedKernelErrorRecord  = "exported_kernel_error_record"
+	ProbesVarExportedKernelQpRecord     = "exported_kernel_qp_record"
 	ProbesVarExportedLoss               = "exported_loss"
 	ProbesVarExportedMarkRecord         = "exported_mark_record"
 	ProbesVarExportedModifyRecord       = "exported_modify_record"
@@ -715,6 +762,7 @@ const (
 	ProbesVarLossAccounts               = "loss_accounts"
 	ProbesVarPeeked                     = "peeked"
 	ProbesVarRegion                     = "region"
+	ProbesVarSeekingKernelQps           = "seeking_kernel_qps"
 	ProbesVarSettings                   = "settings"
 	ProbesVarSpellBegan                 = "spell_began"
 	ProbesVarTellQpStates               = "tell_qp_states"
@@ -779,6 +827,8 @@ type ProbesProgramSpecs struct {
 	FentryCmAccept           *ebpf.ProgramSpec `ebpf:"fentry_cm_accept"`
 	FentryCmCommand          *ebpf.ProgramSpec `ebpf:"fentry_cm_command"`
 	FentryCmConnect          *ebpf.ProgramSpec `ebpf:"fentry_cm_connect"`
+	FentryCmKernelAccept     *ebpf.ProgramSpec `ebpf:"fentry_cm_kernel_accept"`
+	FentryCmKernelConnect    *ebpf.ProgramSpec `ebpf:"fentry_cm_kernel_connect"`
 	FentryCmListen           *ebpf.ProgramSpec `ebpf:"fentry_cm_listen"`
 	FentryCmResolveAddress   *ebpf.ProgramSpec `ebpf:"fentry_cm_resolve_address"`
 	FentryCmResolveRoute     *ebpf.ProgramSpec `ebpf:"fentry_cm_resolve_route"`
@@ -792,6 +842,7 @@ type ProbesProgramSpecs struct {
 	FentryDestroyCq          *ebpf.ProgramSpec `ebpf:"fentry_destroy_cq"`
 	FentryDestroyQp          *ebpf.ProgramSpec `ebpf:"fentry_destroy_qp"`
 	FentryFirmwareCommand    *ebpf.ProgramSpec `ebpf:"fentry_firmware_command"`
+	FentryFreeCq             *ebpf.ProgramSpec `ebpf:"fentry_free_cq"`
 	FentryHfi1Thread         *ebpf.ProgramSpec `ebpf:"fentry_hfi1_thread"`
 	FentryMlx5CqFound        *ebpf.ProgramSpec `ebpf:"fentry_mlx5_cq_found"`
 	FentryMlx5Tasklet        *ebpf.ProgramSpec `ebpf:"fentry_mlx5_tasklet"`
@@ -802,6 +853,7 @@ type ProbesProgramSpecs struct {
 	FentryPortAsyncEvent     *ebpf.ProgramSpec `ebpf:"fentry_port_async_event"`
 	FentryProcessEnding      *ebpf.ProgramSpec `ebpf:"fentry_process_ending"`
 	FentryQpAsyncEvent       *ebpf.ProgramSpec `ebpf:"fentry_qp_async_event"`
+	FentryQpListed           *ebpf.ProgramSpec `ebpf:"fentry_qp_listed"`
 	FentryRdmavtWork         *ebpf.ProgramSpec `ebpf:"fentry_rdmavt_work"`
 	FentryRegMr              *ebpf.ProgramSpec `ebpf:"fentry_reg_mr"`
 	FentryRxeAnswer          *ebpf.ProgramSpec `ebpf:"fentry_rxe_answer"`
@@ -829,6 +881,8 @@ type ProbesProgramSpecs struct {
 	KprobeCmAccept           *ebpf.ProgramSpec `ebpf:"kprobe_cm_accept"`
 	KprobeCmCommand          *ebpf.ProgramSpec `ebpf:"kprobe_cm_command"`
 	KprobeCmConnect          *ebpf.ProgramSpec `ebpf:"kprobe_cm_connect"`
+	KprobeCmKernelAccept     *ebpf.ProgramSpec `ebpf:"kprobe_cm_kernel_accept"`
+	KprobeCmKernelConnect    *ebpf.ProgramSpec `ebpf:"kprobe_cm_kernel_connect"`
 	KprobeCmListen           *ebpf.ProgramSpec `ebpf:"kprobe_cm_listen"`
 	KprobeCmResolveAddress   *ebpf.ProgramSpec `ebpf:"kprobe_cm_resolve_address"`
 	KprobeCmResolveRoute     *ebpf.ProgramSpec `ebpf:"kprobe_cm_resolve_route"`
@@ -842,6 +896,7 @@ type ProbesProgramSpecs struct {
 	KprobeDestroyCq          *ebpf.ProgramSpec `ebpf:"kprobe_destroy_cq"`
 	KprobeDestroyQp          *ebpf.ProgramSpec `ebpf:"kprobe_destroy_qp"`
 	KprobeFirmwareCommand    *ebpf.ProgramSpec `ebpf:"kprobe_firmware_command"`
+	KprobeFreeCq             *ebpf.ProgramSpec `ebpf:"kprobe_free_cq"`
 	KprobeHfi1Thread         *ebpf.ProgramSpec `ebpf:"kprobe_hfi1_thread"`
 	KprobeMlx5CqFound        *ebpf.ProgramSpec `ebpf:"kprobe_mlx5_cq_found"`
 	KprobeMlx5Tasklet        *ebpf.ProgramSpec `ebpf:"kprobe_mlx5_tasklet"`
@@ -852,6 +907,7 @@ type ProbesProgramSpecs struct {
 	KprobePortAsyncEvent     *ebpf.ProgramSpec `ebpf:"kprobe_port_async_event"`
 	KprobeProcessEnding      *ebpf.ProgramSpec `ebpf:"kprobe_process_ending"`
 	KprobeQpAsyncEvent       *ebpf.ProgramSpec `ebpf:"kprobe_qp_async_event"`
+	KprobeQpListed           *ebpf.ProgramSpec `ebpf:"kprobe_qp_listed"`
 	KprobeRdmavtWork         *ebpf.ProgramSpec `ebpf:"kprobe_rdmavt_work"`
 	KprobeRegMr              *ebpf.ProgramSpec `ebpf:"kprobe_reg_mr"`
 	KprobeRxeAnswer          *ebpf.ProgramSpec `ebpf:"kprobe_rxe_answer"`
@@ -930,6 +986,8 @@ type ProbesVariableSpecs struct {
 	ExportedDevxRecord         *ebpf.VariableSpec `ebpf:"exported_devx_record"`
 	ExportedDevxRing           *ebpf.VariableSpec `ebpf:"exported_devx_ring"`
 	ExportedHeader             *ebpf.VariableSpec `ebpf:"exported_header"`
+	ExportedKernelErrorRecord  *ebpf.VariableSpec `ebpf:"exported_kernel_error_record"`
+	ExportedKernelQpRecord     *ebpf.VariableSpec `ebpf:"exported_kernel_qp_record"`
 	ExportedLoss               *ebpf.VariableSpec `ebpf:"exported_loss"`
 	ExportedMarkRecord         *ebpf.VariableSpec `ebpf:"exported_mark_record"`
 	ExportedModifyRecord       *ebpf.VariableSpec `ebpf:"exported_modify_record"`
@@ -956,6 +1014,7 @@ type ProbesVariableSpecs struct {
 	LossAccounts               *ebpf.VariableSpec `ebpf:"loss_accounts"`
 	Peeked                     *ebpf.VariableSpec `ebpf:"peeked"`
 	Region                     *ebpf.VariableSpec `ebpf:"region"`
+	SeekingKernelQps           *ebpf.VariableSpec `ebpf:"seeking_kernel_qps"`
 	Settings                   *ebpf.VariableSpec `ebpf:"settings"`
 	SpellBegan                 *ebpf.VariableSpec `ebpf:"spell_began"`
 	TellQpStates               *ebpf.VariableSpec `ebpf:"tell_qp_states"`
@@ -1038,6 +1097,8 @@ type ProbesVariables struct {
 	ExportedDevxRecord         *ebpf.Variable `ebpf:"exported_devx_record"`
 	ExportedDevxRing           *ebpf.Variable `ebpf:"exported_devx_ring"`
 	ExportedHeader             *ebpf.Variable `ebpf:"exported_header"`
+	ExportedKernelErrorRecord  *ebpf.Variable `ebpf:"exported_kernel_error_record"`
+	ExportedKernelQpRecord     *ebpf.Variable `ebpf:"exported_kernel_qp_record"`
 	ExportedLoss               *ebpf.Variable `ebpf:"exported_loss"`
 	ExportedMarkRecord         *ebpf.Variable `ebpf:"exported_mark_record"`
 	ExportedModifyRecord       *ebpf.Variable `ebpf:"exported_modify_record"`
@@ -1064,6 +1125,7 @@ type ProbesVariables struct {
 	LossAccounts               *ebpf.Variable `ebpf:"loss_accounts"`
 	Peeked                     *ebpf.Variable `ebpf:"peeked"`
 	Region                     *ebpf.Variable `ebpf:"region"`
+	SeekingKernelQps           *ebpf.Variable `ebpf:"seeking_kernel_qps"`
 	Settings                   *ebpf.Variable `ebpf:"settings"`
 	SpellBegan                 *ebpf.Variable `ebpf:"spell_began"`
 	TellQpStates               *ebpf.Variable `ebpf:"tell_qp_states"`
@@ -1090,6 +1152,8 @@ type ProbesPrograms struct {
 	FentryCmAccept           *ebpf.Program `ebpf:"fentry_cm_accept"`
 	FentryCmCommand          *ebpf.Program `ebpf:"fentry_cm_command"`
 	FentryCmConnect          *ebpf.Program `ebpf:"fentry_cm_connect"`
+	FentryCmKernelAccept     *ebpf.Program `ebpf:"fentry_cm_kernel_accept"`
+	FentryCmKernelConnect    *ebpf.Program `ebpf:"fentry_cm_kernel_connect"`
 	FentryCmListen           *ebpf.Program `ebpf:"fentry_cm_listen"`
 	FentryCmResolveAddress   *ebpf.Program `ebpf:"fentry_cm_resolve_address"`
 	FentryCmResolveRoute     *ebpf.Program `ebpf:"fentry_cm_resolve_route"`
@@ -1103,6 +1167,7 @@ type ProbesPrograms struct {
 	FentryDestroyCq          *ebpf.Program `ebpf:"fentry_destroy_cq"`
 	FentryDestroyQp          *ebpf.Program `ebpf:"fentry_destroy_qp"`
 	FentryFirmwareCommand    *ebpf.Program `ebpf:"fentry_firmware_command"`
+	FentryFreeCq             *ebpf.Program `ebpf:"fentry_free_cq"`
 	FentryHfi1Thread         *ebpf.Program `ebpf:"fentry_hfi1_thread"`
 	FentryMlx5CqFound        *ebpf.Program `ebpf:"fentry_mlx5_cq_found"`
 	FentryMlx5Tasklet        *ebpf.Program `ebpf:"fentry_mlx5_tasklet"`
@@ -1113,6 +1178,7 @@ type ProbesPrograms struct {
 	FentryPortAsyncEvent     *ebpf.Program `ebpf:"fentry_port_async_event"`
 	FentryProcessEnding      *ebpf.Program `ebpf:"fentry_process_ending"`
 	FentryQpAsyncEvent       *ebpf.Program `ebpf:"fentry_qp_async_event"`
+	FentryQpListed           *ebpf.Program `ebpf:"fentry_qp_listed"`
 	FentryRdmavtWork         *ebpf.Program `ebpf:"fentry_rdmavt_work"`
 	FentryRegMr              *ebpf.Program `ebpf:"fentry_reg_mr"`
 	FentryRxeAnswer          *ebpf.Program `ebpf:"fentry_rxe_answer"`
@@ -1140,6 +1206,8 @@ type ProbesPrograms struct {
 	KprobeCmAccept           *ebpf.Program `ebpf:"kprobe_cm_accept"`
 	KprobeCmCommand          *ebpf.Program `ebpf:"kprobe_cm_command"`
 	KprobeCmConnect          *ebpf.Program `ebpf:"kprobe_cm_connect"`
+	KprobeCmKernelAccept     *ebpf.Program `ebpf:"kprobe_cm_kernel_accept"`
+	KprobeCmKernelConnect    *ebpf.Program `ebpf:"kprobe_cm_kernel_connect"`
 	KprobeCmListen           *ebpf.Program `ebpf:"kprobe_cm_listen"`
 	KprobeCmResolveAddress   *ebpf.Program `ebpf:"kprobe_cm_resolve_address"`
 	KprobeCmResolveRoute     *ebpf.Program `ebpf:"kprobe_cm_resolve_route"`
@@ -1153,6 +1221,7 @@ type ProbesPrograms struct {
 	KprobeDestroyCq          *ebpf.Program `ebpf:"kprobe_destroy_cq"`
 	KprobeDestroyQp          *ebpf.Program `ebpf:"kprobe_destroy_qp"`
 	KprobeFirmwareCommand    *ebpf.Program `ebpf:"kprobe_firmware_command"`
+	KprobeFreeCq             *ebpf.Program `ebpf:"kprobe_free_cq"`
 	KprobeHfi1Thread         *ebpf.Program `ebpf:"kprobe_hfi1_thread"`
 	KprobeMlx5CqFound        *ebpf.Program `ebpf:"kprobe_mlx5_cq_found"`
 	KprobeMlx5Tasklet        *ebpf.Program `ebpf:"kprobe_mlx5_tasklet"`
@@ -1163,6 +1232,7 @@ type ProbesPrograms struct {
 	KprobePortAsyncEvent     *ebpf.Program `ebpf:"kprobe_port_async_event"`
 	KprobeProcessEnding      *ebpf.Program `ebpf:"kprobe_process_ending"`
 	KprobeQpAsyncEvent       *ebpf.Program `ebpf:"kprobe_qp_async_event"`
+	KprobeQpListed           *ebpf.Program `ebpf:"kprobe_qp_listed"`
 	KprobeRdmavtWork         *ebpf.Program `ebpf:"kprobe_rdmavt_work"`
 	KprobeRegMr              *ebpf.Program `ebpf:"kprobe_reg_mr"`
 	KprobeRxeAnswer          *ebpf.Program `ebpf:"kprobe_rxe_answer"`
@@ -1217,6 +1287,8 @@ func (p *ProbesPrograms) Close() error {
 		p.FentryCmAccept,
 		p.FentryCmCommand,
 		p.FentryCmConnect,
+		p.FentryCmKernelAccept,
+		p.FentryCmKernelConnect,
 		p.FentryCmListen,
 		p.FentryCmResolveAddress,
 		p.FentryCmResolveRoute,
@@ -1230,6 +1302,7 @@ func (p *ProbesPrograms) Close() error {
 		p.FentryDestroyCq,
 		p.FentryDestroyQp,
 		p.FentryFirmwareCommand,
+		p.FentryFreeCq,
 		p.FentryHfi1Thread,
 		p.FentryMlx5CqFound,
 		p.FentryMlx5Tasklet,
@@ -1240,6 +1313,7 @@ func (p *ProbesPrograms) Close() error {
 		p.FentryPortAsyncEvent,
 		p.FentryProcessEnding,
 		p.FentryQpAsyncEvent,
+		p.FentryQpListed,
 		p.FentryRdmavtWork,
 		p.FentryRegMr,
 		p.FentryRxeAnswer,
@@ -1267,6 +1341,8 @@ func (p *ProbesPrograms) Close() error {
 		p.KprobeCmAccept,
 		p.KprobeCmCommand,
 		p.KprobeCmConnect,
+		p.KprobeCmKernelAccept,
+		p.KprobeCmKernelConnect,
 		p.KprobeCmListen,
 		p.KprobeCmResolveAddress,
 		p.KprobeCmResolveRoute,
@@ -1280,6 +1356,7 @@ func (p *ProbesPrograms) Close() error {
 		p.KprobeDestroyCq,
 		p.KprobeDestroyQp,
 		p.KprobeFirmwareCommand,
+		p.KprobeFreeCq,
 		p.KprobeHfi1Thread,
 		p.KprobeMlx5CqFound,
 		p.KprobeMlx5Tasklet,
@@ -1290,6 +1367,7 @@ func (p *ProbesPrograms) Close() error {
 		p.KprobePortAsyncEvent,
 		p.KprobeProcessEnding,
 		p.KprobeQpAsyncEvent,
+		p.KprobeQpListed,
 		p.KprobeRdmavtWork,
 		p.KprobeRegMr,
 		p.KprobeRxeAnswer,

@@ -82,7 +82,7 @@ func (d *Decoder) connectionRecord(r *bpfobj.ProbesCmRecord) {
 	case bpfobj.ProbesCmHookCM_REJECT:
 		d.step(&r.Header, d.cm.byID[r.Id], event.CM{Step: event.CMReject})
 	case bpfobj.ProbesCmHookCM_DISCONNECT:
-		d.disconnect(r)
+		d.disconnect(r, event.CMDisconnect)
 	case bpfobj.ProbesCmHookCM_DESTROY:
 		d.closeConnection(&r.Header, d.cm.byID[r.Id])
 	case bpfobj.ProbesCmHookCM_MESSAGE_SENT:
@@ -124,7 +124,7 @@ func (d *Decoder) clientCall(r *bpfobj.ProbesCmRecord, step event.CMStep) {
 	}
 	if c == nil || step == event.CMResolveAddress {
 		if c == nil {
-			c = d.openConnection(&r.Header, event.Connection{PID: call.PID, TID: call.TID}, unix.ByteSliceToString(r.Comm[:]))
+			c = d.openConnection(&r.Header, event.Connection{PID: call.PID, TID: call.TID, Kernel: int64(r.Kernel)}, unix.ByteSliceToString(r.Comm[:]))
 			c.id, d.cm.byID[r.Id] = r.Id, c
 		}
 		d.putAddress(&r.Header, c, 1, socketAddress(r.Peer))
@@ -142,7 +142,7 @@ func (d *Decoder) clientCall(r *bpfobj.ProbesCmRecord, step event.CMStep) {
 // callStep names the caller only if it is traced.
 func callStep(r *bpfobj.ProbesCmRecord, step event.CMStep) event.CM {
 	call := event.CM{Step: step, Device: int64(r.Device), QPN: int64(r.Qpn)}
-	if r.Traced != 0 {
+	if r.Traced != 0 && r.Kernel == 0 {
 		call.PID, call.TID = int64(r.Pid), int64(r.Header.Tid)
 	}
 	return call
@@ -160,10 +160,10 @@ func (d *Decoder) accept(r *bpfobj.ProbesCmRecord) {
 }
 
 // disconnect also takes in a connection that is older than the recording.
-func (d *Decoder) disconnect(r *bpfobj.ProbesCmRecord) {
-	c, call := d.cm.byID[r.Id], callStep(r, event.CMDisconnect)
+func (d *Decoder) disconnect(r *bpfobj.ProbesCmRecord, step event.CMStep) {
+	c, call := d.cm.byID[r.Id], callStep(r, step)
 	if c == nil && r.Traced != 0 {
-		c = d.openConnection(&r.Header, event.Connection{PID: call.PID, TID: call.TID}, unix.ByteSliceToString(r.Comm[:]))
+		c = d.openConnection(&r.Header, event.Connection{PID: call.PID, TID: call.TID, Kernel: int64(r.Kernel)}, unix.ByteSliceToString(r.Comm[:]))
 		c.id, c.established, d.cm.byID[r.Id] = r.Id, true, c
 		d.putAddress(&r.Header, c, 0, socketAddress(r.Local))
 		d.putAddress(&r.Header, c, 1, socketAddress(r.Peer))
@@ -179,6 +179,8 @@ func (d *Decoder) connectionEvent(r *bpfobj.ProbesCmRecord) {
 		d.requestQueued(r)
 	case c != nil && c.established && r.Value == cmEventDisconnected:
 		d.step(&r.Header, c, event.CM{Step: event.CMDisconnected, Status: int64(r.Status)})
+	case c == nil && r.Kernel != 0 && r.Qpn != 0 && r.Value == cmEventDisconnected:
+		d.disconnect(r, event.CMDisconnected)
 	case c == nil || c.established:
 	case plain:
 		d.step(&r.Header, c, event.CM{Step: step, Status: int64(r.Status)})

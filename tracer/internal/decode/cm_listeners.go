@@ -24,6 +24,7 @@ type listener struct {
 	comm                      string
 	// An unknown listener is older than the recording, on a kernel that does not say whose it is.
 	traced, unknown bool
+	kernel          int64
 }
 
 // arrival is a request that has come off the wire.
@@ -37,7 +38,10 @@ func (cm *connections) noteListener(r *bpfobj.ProbesCmRecord) {
 	address := socketAddress(r.Local)
 	l := &listener{
 		address: address.Addr(), pid: int64(r.Pid), tid: int64(r.Header.Tid), backlog: int64(r.Value),
-		comm: unix.ByteSliceToString(r.Comm[:]), traced: r.Traced != 0,
+		comm: unix.ByteSliceToString(r.Comm[:]), traced: r.Traced != 0, kernel: int64(r.Kernel),
+	}
+	if l.kernel != 0 {
+		l.tid = 0
 	}
 	found := bpfobj.ProbesCmHook(r.Hook) == bpfobj.ProbesCmHookCM_LISTENER_FOUND
 	if known := cm.listeners[address.Port()]; found && len(known) > 0 && known[0].address == l.address && known[0].pid == l.pid {
@@ -92,8 +96,9 @@ func (d *Decoder) requestQueued(r *bpfobj.ProbesCmRecord) {
 // openServer returns nil if neither end of the connection can be a traced process's.
 func (d *Decoder) openServer(request arrival, local, client netip.AddrPort) *connection {
 	l := d.cm.listenerOf(local)
-	body := event.Connection{PID: l.pid, TID: l.tid, Passive: 1, Backlog: l.backlog, Listener: l.number}
+	body := event.Connection{PID: l.pid, TID: l.tid, Passive: 1, Backlog: l.backlog, Listener: l.number, Kernel: l.kernel}
 	switch {
+	case l.traced && l.kernel != 0:
 	case l.traced:
 		d.IntroduceProcess(int64(request.header.Time), l.pid)
 	case l.unknown || l.pid != 0 && d.cm.clients[request.exchange] != nil:

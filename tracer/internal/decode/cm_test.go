@@ -67,7 +67,7 @@ func (b *cmBench) feed(hook bpfobj.ProbesCmHook, r cmRecord) {
 }
 
 func (b *cmBench) listen(traced uint32) {
-	b.feed(bpfobj.ProbesCmHookCM_LISTEN, cmRecord{Pid: serverPID, Traced: traced, Value: 2, Local: rawAddress("0.0.0.0:7471")})
+	b.feed(bpfobj.ProbesCmHookCM_LISTEN, cmRecord{Pid: serverPID, Traced: uint16(traced), Value: 2, Local: rawAddress("0.0.0.0:7471")})
 }
 
 func (b *cmBench) connect() {

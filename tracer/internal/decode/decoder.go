@@ -23,6 +23,7 @@ type Listener interface {
 	// ExistingAttributes reads what it can of a QP that was connected before the recording.
 	ExistingAttributes(device int64, ibQP uint64) (attr event.QPAttr, gid string)
 	Created(Object)
+	KernelQPCreated(KernelQP)
 	Destroyed(Destroyed)
 	// Overdue and Relieved are the start and the end of a stall.
 	Overdue(*Thread)
@@ -115,6 +116,10 @@ func (d *Decoder) Decode(record []byte) {
 		d.createCQ(view[bpfobj.ProbesCqRecord](record))
 	case bpfobj.ProbesRecordTypeRECORD_QP:
 		d.createQP(view[bpfobj.ProbesQpRecord](record))
+	case bpfobj.ProbesRecordTypeRECORD_KERNEL_QP:
+		d.createKernelQP(view[bpfobj.ProbesKernelQpRecord](record))
+	case bpfobj.ProbesRecordTypeRECORD_KERNEL_ERROR:
+		d.kernelError(view[bpfobj.ProbesKernelErrorRecord](record))
 	case bpfobj.ProbesRecordTypeRECORD_MODIFY:
 		d.modify(view[bpfobj.ProbesModifyRecord](record))
 	case bpfobj.ProbesRecordTypeRECORD_CQ_DESTROY, bpfobj.ProbesRecordTypeRECORD_QP_DESTROY:

@@ -204,8 +204,14 @@ func (d *Decoder) dropCQ(header *bpfobj.ProbesHeader, address uint64) {
 }
 
 func (d *Decoder) createQP(r *bpfobj.ProbesQpRecord) {
-	time, pid, key := int64(r.Header.Time), int64(r.Pid), QPKey{int64(r.Device), int64(r.Qpn)}
+	time, pid := int64(r.Header.Time), int64(r.Pid)
 	d.IntroduceProcess(time, pid)
+	d.announceQP(r)
+	d.listener.Created(Object{Time: time, PID: pid, Device: int64(r.Device), Handle: r.Handle, QPN: int64(r.Qpn), Type: event.QPType(r.Type)})
+}
+
+func (d *Decoder) announceQP(r *bpfobj.ProbesQpRecord) {
+	time, pid, key := int64(r.Header.Time), int64(r.Pid), QPKey{int64(r.Device), int64(r.Qpn)}
 	d.forgetQP(time, key)
 	created := d.newQP(r)
 	if cq := d.cqs.Get(r.SendCq); cq != nil {
@@ -223,7 +229,6 @@ func (d *Decoder) createQP(r *bpfobj.ProbesQpRecord) {
 			putText(d, &r.Header, attr, gid)
 		}
 	}
-	d.listener.Created(Object{Time: time, PID: pid, Device: key.Device, Handle: r.Handle, QPN: key.QPN, Type: event.QPType(r.Type)})
 }
 
 func (d *Decoder) modify(r *bpfobj.ProbesModifyRecord) {

@@ -95,7 +95,7 @@ func (d *Decoder) completion(r *bpfobj.ProbesCompletionRecord) {
 	completion.Skipped = int64(r.Skipped)
 	if completion.Status != event.StatusSuccess {
 		// A failed completion's other fields are undefined.
-		if failed := d.qps[QPKey{cq.Device, completion.QPN}]; failed != nil && failed.succeeded {
+		if failed := d.qps[QPKey{cq.Device, completion.QPN}]; failed != nil && failed.succeeded || r.Worked != 0 {
 			completion.Earlier = 1
 		}
 		return

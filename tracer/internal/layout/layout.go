@@ -39,6 +39,9 @@ type Layout struct {
 	Mlx5   Mlx5
 	Rxe    Rxe
 	Rdmavt Rdmavt
+	// Mlx5Kernel and Storage are for clients inside the kernel.
+	Mlx5Kernel Mlx5Kernel
+	Storage    Storage
 	// RxeHasWorkers is true where Soft-RoCE runs its protocol in work items, and not in tasklets.
 	RxeHasWorkers bool
 	// Unverified says, for a group of probes, why the offsets that it needs cannot be trusted.
@@ -77,6 +80,9 @@ func Load(cache *btf.Cache, modules []facts.Module) (*Layout, error) {
 	}
 	if undescribed("ib_core", "ib_uverbs", "rdma_cm", "mlx5_ib") {
 		l.measure(cache, types)
+	} else if _, err := cache.Module("ib_core"); err == nil {
+		l.findKernelClients(types)
+		l.Storage = LoadStorage(cache)
 	}
 	if _, err := os.Stat("/sys/module/mlx5_ib"); err == nil {
 		l.Probes.Mlx5CqMemory = cmp.Or(l.Mlx5.CQ.Memory, l.Probes.Mlx5CqCore)

@@ -34,27 +34,31 @@ func New(kernel Kernel, l *layout.Layout) *Locator {
 
 // CQ locates a completion queue, or says what prevents that.
 func (l *Locator) CQ(cq *queues.CQ, address uint64) {
-	if cq.Obstacle = l.obstacle(cq.Format); cq.Obstacle != event.NoObstacle {
+	if cq.Obstacle = l.obstacle(cq.Place); cq.Obstacle != event.NoObstacle {
 		return
 	}
-	switch cq.Format {
-	case queues.MLX5:
+	switch {
+	case cq.Format == queues.MLX5 && cq.PID == 0:
+		cq.Obstacle = unlessFound(l.mlx5KernelCQ(cq, address))
+	case cq.Format == queues.MLX5:
 		cq.Obstacle = l.mlx5CQ(cq, address)
-	case queues.Rxe:
+	case cq.Format == queues.Rxe:
 		cq.Obstacle = unlessFound(l.rxeCQ(cq, address))
-	case queues.Rdmavt:
+	case cq.Format == queues.Rdmavt:
 		cq.Obstacle = unlessFound(l.rdmavtCQ(cq, address))
 	}
 }
 
 // QP locates a QP's queues, or says what prevents that.
 func (l *Locator) QP(qp *queues.QP, address uint64) {
-	if qp.Obstacle = l.obstacle(qp.Format); qp.Obstacle != event.NoObstacle {
+	if qp.Obstacle = l.obstacle(qp.Place); qp.Obstacle != event.NoObstacle {
 		return
 	}
 	switch {
 	case qp.Type != event.QPTypeRC && qp.Type != event.QPTypeUC && qp.Type != event.QPTypeUD:
 		qp.Obstacle = event.OtherLayout
+	case qp.Format == queues.MLX5 && qp.PID == 0:
+		qp.Obstacle = unlessFound(l.mlx5KernelQP(qp, address))
 	case qp.Format == queues.MLX5:
 		qp.Obstacle = l.mlx5QP(qp, address)
 	case qp.Format == queues.Rxe:
@@ -66,13 +70,15 @@ func (l *Locator) QP(qp *queues.QP, address uint64) {
 
 // SRQ locates a shared receive queue, or says what prevents that.
 func (l *Locator) SRQ(srq *queues.SRQ, address uint64) {
-	if srq.Obstacle = l.obstacle(srq.Format); srq.Obstacle != event.NoObstacle {
+	if srq.Obstacle = l.obstacle(srq.Place); srq.Obstacle != event.NoObstacle {
 		return
 	}
 	var found bool
 	switch srq.Format {
 	case queues.MLX5:
-		srq.Obstacle = l.mlx5SRQ(srq, address)
+		if srq.Obstacle = event.OtherLayout; srq.PID != 0 {
+			srq.Obstacle = l.mlx5SRQ(srq, address)
+		}
 		return
 	case queues.Rxe:
 		srq.Ring, found = l.rxeRing(l.pointer(address + uint64(l.layout.Rxe.Shared)))
@@ -83,8 +89,11 @@ func (l *Locator) SRQ(srq *queues.SRQ, address uint64) {
 }
 
 // obstacle is what keeps every queue of a driver from being read.
-func (l *Locator) obstacle(format queues.Format) event.Obstacle {
-	switch format {
+func (l *Locator) obstacle(place queues.Place) event.Obstacle {
+	if place.PID == 0 && place.Format == queues.Rdmavt {
+		return event.OtherLayout // The kernel's own rings differ from those that it maps into a process.
+	}
+	switch place.Format {
 	case queues.MLX5:
 		return event.NoObstacle
 	case queues.Rxe:

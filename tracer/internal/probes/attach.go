@@ -32,6 +32,8 @@ func (s *Set) Attach() {
 			outcome.Hook += " (return)"
 		}
 		switch {
+		case row.flags&kernelClients != 0 && !s.TracesKernel():
+			continue
 		case row.flags&fallback != 0 && (previous.Method != "" || previous.Unneeded || s.unverified(row) != ""):
 			continue
 		case row.modules != nil && !slices.ContainsFunc(row.modules, moduleLoaded):

@@ -97,6 +97,19 @@ func (s *Set) FollowAll() error {
 	return s.tables.Variables["trace_all"].Set(uint32(1))
 }
 
+// TracesKernel reports whether kernel clients were asked for, and this kernel's types allow it.
+func (s *Set) TracesKernel() bool { return s.Layout.Probes.PdOwner != 0 }
+
+// SeekKernelQPs takes in the kernel clients' QPs that list has netlink visit.
+func (s *Set) SeekKernelQPs(list func()) error {
+	seeking := s.tables.Variables["seeking_kernel_qps"]
+	if err := seeking.Set(uint32(1)); err != nil {
+		return err
+	}
+	list()
+	return seeking.Set(uint32(0))
+}
+
 // FollowCgroup traces every process that uses RDMA while it is in or beneath a cgroup. It can do nothing for version 1.
 func (s *Set) FollowCgroup(folder string) error {
 	cgroup, err := os.Open(folder)

@@ -37,6 +37,8 @@ type Options struct {
 	OwnUserOnly bool
 	// InSpells leaves the detailed probes idle, except from BeginSpell to EndSpell.
 	InSpells bool
+	// KernelClients also traces the QPs of modules, once every process is followed.
+	KernelClients bool
 }
 
 // Set is the probes of one recording. Nothing is pinned: if the process dies, the kernel detaches them.
@@ -93,6 +95,9 @@ func Load(options Options) (_ *Set, err error) {
 	_ = rlimit.RemoveMemlock()
 	if s.Layout, err = layout.Load(s.types, host.Modules()); err != nil {
 		return nil, err
+	}
+	if !options.KernelClients {
+		s.Layout.Probes.PdOwner = 0
 	}
 	if s.spec, err = bpfobj.LoadProbes(); err != nil {
 		return nil, fmt.Errorf("read the built-in probes: %w", err)

@@ -45,12 +45,15 @@ const (
 	afterExit
 	// optional is a hook that some kernels lack. They have no such call, or its loss costs only detail.
 	optional
+	// kernelClients rows are tried only if those are to be traced.
+	kernelClients
 )
 
 const rxeAnswer = "rxe_comp_queue_pkt"
 
 var (
 	uverbs = []string{"ib_uverbs"}
+	cm     = []string{"rdma_cm"}
 	ucm    = []string{"rdma_ucm"}
 	rxe    = []string{"rdma_rxe"}
 	mlx5   = []string{"mlx5_ib"}
@@ -74,6 +77,8 @@ var table = []probe{
 	{event.SeesObjects, uverbs, entry, "ib_destroy_qp_user", "destroy_qp", afterExit},
 	{event.SeesObjects, uverbs, exit, "_ib_modify_qp", "verb_of_4_done", 0},
 	{event.SeesObjects, uverbs, entry, "_ib_modify_qp", "modify_qp", afterExit},
+	{event.SeesObjects, uverbs, entry, "ib_free_cq", "free_cq", kernelClients},
+	{event.SeesObjects, uverbs, entry, "ib_query_qp", "qp_listed", kernelClients},
 	{event.SeesObjects, uverbs, exit, "ib_uverbs_resize_cq", "queue_resized", 0},
 	{event.SeesObjects, []string{"rdma_rxe", "rdmavt"}, exit, "ib_uverbs_modify_srq", "queue_resized", 0},
 
@@ -108,23 +113,25 @@ var table = []probe{
 	{event.SeesVerbs, uverbs, exit, "ib_uverbs_create_ah", "verb_of_1_done", 0},
 	{event.SeesVerbs, uverbs, entry, "ib_uverbs_create_ah", "create_ah", afterExit},
 
-	{event.SeesConnections, ucm, rawTracepoint, "cm_id_destroy", "cm_destroy", 0},
-	{event.SeesConnections, ucm, rawTracepoint, "ib_mad_recv_done_handler", "cm_message_arrived", 0},
-	{event.SeesConnections, ucm, rawTracepoint, "ib_mad_ib_send_mad", "cm_message_sent", 0},
-	{event.SeesConnections, ucm, rawTracepoint, "ib_mad_send_done_resend", "cm_message_sent", 0},
-	{event.SeesConnections, ucm, rawTracepoint, "cm_send_rej", "cm_reject", 0},
-	{event.SeesConnections, ucm, rawTracepoint, "cm_disconnect", "cm_disconnect", 0},
-	{event.SeesConnections, ucm, entry, "rdma_accept_ece", "cm_accept", 0},
-	{event.SeesConnections, ucm, entry, "rdma_listen", "cm_listen", 0},
-	{event.SeesConnections, ucm, rawTracepoint, "cm_req_handler", "cm_request_for_listener", 0},
-	{event.SeesConnections, ucm, rawTracepoint, "cm_event_done", "cm_event_handled", 0},
-	{event.SeesConnections, ucm, rawTracepoint, "cm_event_handler", "cm_event", afterExit},
-	{event.SeesConnections, ucm, exit, "rdma_connect_ece", "cm_call_of_3_done", afterExit},
-	{event.SeesConnections, ucm, entry, "rdma_connect_ece", "cm_connect", afterExit},
-	{event.SeesConnections, ucm, exit, "rdma_resolve_route", "cm_call_of_2_done", afterExit},
-	{event.SeesConnections, ucm, entry, "rdma_resolve_route", "cm_resolve_route", afterExit},
-	{event.SeesConnections, ucm, exit, "rdma_resolve_addr", "cm_call_of_4_done", afterExit},
-	{event.SeesConnections, ucm, entry, "rdma_resolve_addr", "cm_resolve_address", afterExit},
+	{event.SeesConnections, cm, rawTracepoint, "cm_id_destroy", "cm_destroy", 0},
+	{event.SeesConnections, cm, rawTracepoint, "ib_mad_recv_done_handler", "cm_message_arrived", 0},
+	{event.SeesConnections, cm, rawTracepoint, "ib_mad_ib_send_mad", "cm_message_sent", 0},
+	{event.SeesConnections, cm, rawTracepoint, "ib_mad_send_done_resend", "cm_message_sent", 0},
+	{event.SeesConnections, cm, rawTracepoint, "cm_send_rej", "cm_reject", 0},
+	{event.SeesConnections, cm, rawTracepoint, "cm_disconnect", "cm_disconnect", 0},
+	{event.SeesConnections, cm, entry, "rdma_accept_ece", "cm_accept", 0},
+	{event.SeesConnections, cm, entry, "rdma_listen", "cm_listen", 0},
+	{event.SeesConnections, cm, rawTracepoint, "cm_req_handler", "cm_request_for_listener", 0},
+	{event.SeesConnections, cm, rawTracepoint, "cm_event_done", "cm_event_handled", 0},
+	{event.SeesConnections, cm, rawTracepoint, "cm_event_handler", "cm_event", afterExit},
+	{event.SeesConnections, cm, exit, "rdma_connect_ece", "cm_call_of_3_done", afterExit},
+	{event.SeesConnections, cm, entry, "rdma_connect_ece", "cm_connect", afterExit},
+	{event.SeesConnections, cm, exit, "rdma_resolve_route", "cm_call_of_2_done", afterExit},
+	{event.SeesConnections, cm, entry, "rdma_resolve_route", "cm_resolve_route", afterExit},
+	{event.SeesConnections, cm, exit, "rdma_resolve_addr", "cm_call_of_4_done", afterExit},
+	{event.SeesConnections, cm, entry, "rdma_resolve_addr", "cm_resolve_address", afterExit},
+	{event.SeesConnections, cm, entry, "rdma_accept", "cm_kernel_accept", kernelClients},
+	{event.SeesConnections, cm, entry, "rdma_connect_locked", "cm_kernel_connect", kernelClients},
 	{event.SeesConnections, ucm, exit, "ucma_write", "cm_command_done", 0},
 	{event.SeesConnections, ucm, entry, "ucma_write", "cm_command", afterExit},
 

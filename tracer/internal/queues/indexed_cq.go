@@ -38,7 +38,11 @@ func (cq *completionQueue) decodeIndexed(place CQ) {
 
 // entries reads a range, counted from the tail, without the program's own wr_id and immediate data.
 func (c *indexedCQ) entries(ring *indexedRing, from, to int) (found []completion) {
-	const statusAt, qpnAt = 8, 28
+	const statusAt, kernelQPAt = 8, 24
+	qpnAt := uint64(28)
+	if c.place.PID == 0 {
+		qpnAt = kernelQPAt
+	}
 	var spans []Span
 	for i := from; i < to; i++ {
 		spans = append(spans, Span{ring.slot(i) + statusAt, 3 * wordSize}, Span{ring.slot(i) + qpnAt, wordSize})
@@ -48,9 +52,22 @@ func (c *indexedCQ) entries(ring *indexedRing, from, to int) (found []completion
 	}
 	for raw := range slices.Chunk(ring.view.read(spans...), 4*wordSize) {
 		word := func(i int) uint32 { return binary.NativeEndian.Uint32(raw[i*wordSize:]) }
-		found = append(found, completion{word(0), word(1), word(2), word(3)})
+		found = append(found, completion{word(0), word(1), word(2), c.numberOf(word(3))})
 	}
 	return found
+}
+
+// numberOf gives the QPN in an entry. The kernel's struct ib_wc has a pointer to the QP in its place, of which this is the low half.
+func (c *indexedCQ) numberOf(word uint32) uint32 {
+	if c.place.PID != 0 {
+		return word
+	}
+	for _, qp := range c.qps {
+		if uint32(qp.Handle) == word {
+			return uint32(qp.QPN)
+		}
+	}
+	return 0
 }
 
 func (c *indexedCQ) refresh() bool {
@@ -90,6 +107,9 @@ func (c *indexedCQ) readWitnesses() {
 func (c *indexedCQ) findErrors() {
 	const newest = 64
 	s, ring := c.process.sampler, c.ring
+	if c.place.PID == 0 && !s.HidesDrivers {
+		return // The driver's probe tells of them.
+	}
 	ring.tail = ring.view.native(ring.Head) % ring.Entries
 	count := int(ring.distance(c.scanned, ring.tail))
 	if c.traffic >= uint64(ring.Entries) || c.scannedAt == 0 {

@@ -24,8 +24,11 @@ func verbsRequest(opcode uint32) event.Request {
 		event.RequestWrite, event.RequestWriteImmediate, event.RequestSend, event.RequestSend, event.RequestRead,
 		event.RequestAtomic, event.RequestAtomic, event.RequestLocal, event.RequestLocal, event.RequestSend,
 	}
+	const kernelRegistration = 0x20
 	if int64(opcode) < int64(len(sorts)) {
 		return sorts[opcode]
+	} else if opcode == kernelRegistration {
+		return event.RequestLocal
 	}
 	return event.RequestUnknown
 }

@@ -54,7 +54,7 @@ func (s *mlx5Send) findProviderIndices() int {
 func (s *mlx5Send) limit() (capacity int64, full bool) {
 	// A QP that is still being made has no indices yet, so a search may fail a few times.
 	const mostSearches = 8
-	if p := s.process; s.qp.Handle != 0 && !s.qp.DEVX {
+	if p := s.process; s.qp.Handle != 0 && !s.qp.DEVX && s.qp.PID != 0 {
 		if (p.providerOffset == 0 || p.providerOffset == notFound) && p.providerSearches < mostSearches {
 			p.providerOffset, p.providerSearches = s.findProviderIndices(), p.providerSearches+1
 		}

@@ -33,7 +33,7 @@ func (p *requestPlace) blocks() uint16 {
 }
 
 func (r *sendRing) address(block uint16, offset int) uint64 {
-	return r.ring.Address + (uint64(block)*blockSize+uint64(offset))%(uint64(r.ring.Entries)*blockSize)
+	return r.ring.at((uint64(block)*blockSize + uint64(offset)) % (uint64(r.ring.Entries) * blockSize))
 }
 
 // request gives false unless the block begins a request that names that block and this QP.

@@ -36,7 +36,7 @@ type placedEntry struct {
 func (r *entryRing) size() int64 { return int64(r.ring.Entries) }
 
 func (r *entryRing) span(position int64) Span {
-	end := r.ring.Address + uint64(position&(r.size()-1)+1)*uint64(r.ring.Stride)
+	end := r.ring.at(uint64(position&(r.size()-1))*uint64(r.ring.Stride)) + uint64(r.ring.Stride)
 	return Span{end - uint64(controlBytes), controlBytes}
 }
 

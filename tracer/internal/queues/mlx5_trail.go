@@ -106,6 +106,8 @@ func (c *mlx5CQ) take(entry *placedEntry, after int64, isNew bool) {
 	e := c.errorOf(t, &entry.Control)
 	e.after, e.found, e.existing = after, c.process.sampler.Now(), after == 0 && owner != nil && owner.Existing
 	switch {
+	case owner != nil && after == 0 && c.place.Existing && c.place.PID == 0 && !owner.Existing:
+		// A CQ of the kernel's pool outlives its QPs, so the entry may be that of an earlier one with this number.
 	case owner != nil && (!e.existing || c.stillFailed(t, entry)):
 		owner.noteError(e)
 	case owner != nil || t.leaving != nil:

@@ -138,6 +138,12 @@ func (s *Sampler) Remove(gone Gone) {
 	}
 }
 
+// SendsRestedSince reports whether a QP's send queue has been still since before a time, as far as it has been read.
+func (s *Sampler) SendsRestedSince(device, qpn, time int64) bool {
+	qp := s.qps[qpKey{device, qpn}]
+	return qp != nil && qp.send != nil && qp.send.told == event.Still && qp.send.since < time && !qp.send.awake
+}
+
 func (s *Sampler) removeQP(qp *queuePair, at int64) {
 	qp.goneAt = at
 	delete(s.qps, qpKey{qp.Device, qp.QPN})

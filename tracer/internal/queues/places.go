@@ -24,18 +24,36 @@ type Ring struct {
 	Head, Tail uint64
 	// InKernel says that these are the kernel's addresses, and not the process's.
 	InKernel bool
+	// Pages is set, in place of Address, for the ring of an mlx5 queue that belongs to the kernel.
+	Pages *Pages
+}
+
+// Pages are the scattered pieces of a ring, all of one size. The ring begins at Offset in them.
+type Pages struct {
+	Addresses    []uint64
+	Size, Offset uint64
+}
+
+// at gives the address of a place in the ring.
+func (r Ring) at(offset uint64) uint64 {
+	p := r.Pages
+	if p == nil {
+		return r.Address + offset
+	}
+	offset += p.Offset
+	return p.Addresses[offset/p.Size] + offset%p.Size
 }
 
 // Place is what all queues have. One that is told again, as after a resize or a reset, replaces the old.
 type Place struct {
-	// Time is when the queue was made, changed or found.
+	// Time is when the queue was made, changed or found. PID is 0 for a kernel client, all of whose addresses are the kernel's.
 	Time, PID, Device int64
 	Format            Format
 	// Obstacle is set if the queue cannot be read. The addresses then mean nothing.
 	Obstacle event.Obstacle
 	// Record is the address of mlx5's doorbell record, in the process.
 	Record uint64
-	// Handle is the address of the ibv_cq or ibv_qp in the process, or 0.
+	// Handle is the address of the ibv_cq or ibv_qp in the process, or 0. For a kernel client it is that of the ib_qp.
 	Handle uint64
 	// DEVX marks a queue that the program laid out itself, so that anything may lie beside its record.
 	DEVX bool

@@ -40,7 +40,9 @@ func (s *Sampler) process(pid int64) *process {
 			queues: map[*queue]struct{}{}, cqs: map[int64]*completionQueue{}, pages: map[uint64]*watch{},
 			neglected: map[*queue]struct{}{},
 		}
-		s.processes[pid] = p
+		if s.processes[pid] = p; pid == 0 {
+			p.view.Memory = s.Kernel
+		}
 	}
 	return p
 }
@@ -107,6 +109,9 @@ func (p *process) endQuiet() {
 
 // endRound tells of a process in which the round found nothing to have moved, or which neglects a CQ.
 func (p *process) endRound() {
+	if p.pid == 0 {
+		return // The kernel has no threads to sample.
+	}
 	since := p.movedAt
 	for q := range p.neglected {
 		since = min(since, q.since)

@@ -99,6 +99,20 @@ func (c *Client) PDCreators(device int64) (map[int64]int64, error) {
 	return creators, nil
 }
 
+// PDModules names the owner of each of a device's protection domains that belongs to the kernel.
+func (c *Client) PDModules(device int64) (modules []string, _ error) {
+	replies, err := c.ask(cmdPDGet, netlink.Dump, u32(attrDevice, device))
+	if err != nil {
+		return nil, fmt.Errorf("list protection domains: %w", err)
+	}
+	for row := range rows(replies, attrPDTable) {
+		if name := row.find(attrKernelName).text(); len(name) > 0 {
+			modules = append(modules, string(name))
+		}
+	}
+	return modules, nil
+}
+
 // RawQP gives the driver's own dump of a queue pair. It needs CAP_NET_ADMIN.
 func (c *Client) RawQP(device, port, qpn int64) ([]byte, error) {
 	replies, err := c.ask(cmdQPGetRaw, 0, u32(attrDevice, device), u32(attrPort, port), u32(attrQPN, qpn))
