@@ -17,7 +17,7 @@ type targetFlags struct {
 func (f *targetFlags) registerTargets(cmd *cobra.Command, verb string) {
 	flags := cmd.Flags()
 	flags.IntSliceVarP(&f.pids, "pid", "p", nil, verb+" the running process `PID` and its descendants; may be repeated")
-	flags.BoolVarP(&f.all, "all", "a", false, verb+" every process")
+	flags.BoolVarP(&f.all, "all", "a", false, verb+" every process, and clients in the kernel such as NVMe-oF and NFS")
 	flags.StringVar(&f.cgroup, "cgroup", "", verb+" the processes in the cgroup `PATH` and beneath it, such as a container or a Slurm job")
 }
 

@@ -39,7 +39,7 @@ func (j *Job) unexplainedByProbes(end merge.End) (stalls []*Stall) {
 	for _, episode := range end.QP.Episodes {
 		if episode.Duration() >= threshold && 2*j.ledger.episodes[episode] < episode.Duration() {
 			s := j.retryStall(&Retry{Reason: reasonOf(episode), End: end, Share: episode.Duration(), Episode: episode}, episode.Span)
-			s.Ongoing, s.Estimated = episode.Ongoing, episode.Estimated
+			s.Ongoing, s.Estimated = episode.Ongoing && !end.QP.GivenUp(), episode.Estimated
 			stalls = append(stalls, s)
 		}
 	}

@@ -31,6 +31,9 @@ func AwaitAnswers(commands *Commands) bool { return commands.Motion == event.Sti
 // OfKernel is false for a process's QP, and for none.
 func (q *QP) OfKernel() bool { return q != nil && q.Client != nil }
 
+// GivenUp reports whether a kernel client has destroyed the QP. That ends its retries, where a program's count as unfinished.
+func (q *QP) GivenUp() bool { return q.OfKernel() && q.Destroyed != 0 }
+
 func (s *Summarizer) addClientEvent(e *trace.Event) {
 	lines := strings.FieldsFunc(e.Text, func(c rune) bool { return c == '\n' })
 	switch e.Kind {

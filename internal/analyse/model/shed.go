@@ -64,6 +64,9 @@ func (h *History[T]) shelve(on shelves, moments []int64) { shelve(on, h, moments
 
 func (s *Summarizer) eachHistory(visit func(history)) {
 	for _, qp := range s.summary.QPs {
+		if qp.OfKernel() {
+			visit(qp.commands())
+		}
 		if visit(&qp.Sends); qp.SharedQueue == 0 {
 			visit(qp.Receives)
 		}

@@ -49,7 +49,7 @@ func describeLoss(c *Claim, s *evidence.Stall, retry *evidence.Retry) {
 	if episode.Timeouts == 0 {
 		trigger = byNAK
 	}
-	c.add(resent, resendTimer(qp, trigger, episode.Ongoing), retried(s.Host, episode))
+	c.add(resent, resendTimer(qp, trigger, episode.Ongoing && !qp.GivenUp()), retried(s.Host, episode))
 	if episode.Ongoing && qp.Driver.EndlessRetries && qp.Has(event.AttrRetryCount) && qp.Attr.RetryCount == 7 {
 		c.add(endlessRetry)
 	}

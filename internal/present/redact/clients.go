@@ -41,7 +41,7 @@ var (
 // clientMessage replaces the names in a line of the kernel's log that nothing else in a trace has introduced.
 func (r *Redactor) clientMessage(line string) string {
 	if start := freeForm.FindString(line); start != "" {
-		return start + ": " + removed
+		return start + ": " + Removed
 	}
 	return clientName.ReplaceAllStringFunc(line, func(match string) string {
 		parts := clientName.FindStringSubmatch(match)
