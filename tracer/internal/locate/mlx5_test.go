@@ -5,7 +5,9 @@ package locate
 import (
 	"encoding/binary"
 	"errors"
+	"math/bits"
 	"os"
+	"slices"
 	"testing"
 
 	"github.com/rdmatrace/rdmatrace/internal/schema/event"
@@ -71,7 +73,7 @@ func TestMlx5QPWithoutTypes(t *testing.T) {
 		k := newQP()
 		c.change(k)
 		types := &layout.Layout{Mlx5: layout.Mlx5{PageMemory: 16}, Probes: bpfobj.ProbesLayout{UmemOwner: 8, UmemLength: 24, UmemAddress: 32}}
-		qp := queues.QP{Place: queues.Place{Format: queues.MLX5}, Type: event.QPTypeRC}
+		qp := queues.QP{Place: queues.Place{PID: 1, Format: queues.MLX5}, Type: event.QPTypeRC}
 		New(k, types).QP(&qp, kernelStart)
 		if qp.Obstacle != c.want {
 			t.Errorf("%s: got %v, want %v", name, qp.Obstacle, c.want)
@@ -81,5 +83,29 @@ func TestMlx5QPWithoutTypes(t *testing.T) {
 		if c.want == event.NoObstacle && (qp.Receive != receive || qp.Send != send || qp.Record != recordPage+record) {
 			t.Errorf("%s: got %+v", name, qp)
 		}
+	}
+}
+
+// The driver describes every CQ's ring as one of 64 entries, whatever its size.
+func TestMlx5CQOfTheKernel(t *testing.T) {
+	const lastAt, ringAt, recordAt, pagesAt = 8, 64, 128, 256
+	perPage := uint32(os.Getpagesize() / 64)
+	k := &fakeKernel{}
+	k.numbers(lastAt, 2*perPage-1)
+	k.words(ringAt, kernelStart+pagesAt)
+	k.numbers(ringAt+8, 63, 6, uint32(bits.TrailingZeros32(perPage)))
+	k.words(recordAt, device)
+	k.words(pagesAt, mm, 0x1000, device, 0x2000)
+	types := &layout.Layout{Probes: bpfobj.ProbesLayout{CqCqe: lastAt}, Mlx5Kernel: layout.Mlx5Kernel{
+		CQRing: ringAt, CQRecord: recordAt,
+		Pages: layout.Field{Size: 8}, Shift: layout.Field{Offset: 12, Size: 1}, PageShift: layout.Field{Offset: 16, Size: 1},
+	}}
+	cq := queues.CQ{Place: queues.Place{Format: queues.MLX5}}
+	if New(k, types).CQ(&cq, kernelStart); cq.Obstacle != event.NoObstacle || cq.Ring.Entries != 2*perPage || !slices.Equal(cq.Ring.Pages.Addresses, []uint64{mm, device}) {
+		t.Errorf("got %+v", cq)
+	}
+	clear(k[pagesAt:])
+	if New(k, types).CQ(&cq, kernelStart); cq.Obstacle != event.Unlocated {
+		t.Errorf("with its pages freed, got %+v", cq)
 	}
 }
