@@ -1,37 +1,48 @@
 package test
 
 import (
+	"path/filepath"
 	"testing"
 
 	"github.com/rdmatrace/rdmatrace/internal/lab"
 )
 
-// The client, the target and the recorder share the guest's one CPU. The first run under the recorder warms it up.
+// The client, the target and the recorder share the guest's one CPU. The first run under each recorder warms it up.
 const storageBenchmark = benchFunctions + `
 	read_ns() {
 		local began=$(date +%s%N)
 		dd if=/dev/nvme0n1 of=/dev/null iflag=direct bs=4k count=$1 status=none
 		echo $((($(date +%s%N) - began) / $1))
 	}
-	start_nvme
-	read_ns 500 >/dev/null
-	echo untraced $(read_ns 8000)
-	start storage rdmatrace record -a -o storage.rdt
-	read_ns 2000 >/dev/null
-	echo traced $(for _ in 1 2; do read_ns 8000; done | awk '{ sum += $1 } END { print sum / NR }')
-	stop storage
-	echo QPs $(rdmatrace export --format jsonl -o - storage.rdt | grep -c '"kind":"kernel_qp"')
+	measure() {
+		start_nvme
+		read_ns 200 >/dev/null
+		echo $1.untraced $(read_ns 3000)
+		start $1 rdmatrace record -a -o $1.rdt
+		read_ns 3000 >/dev/null
+		echo $1.traced $(read_ns 8000)
+		stop $1
+		echo $1.QPs $(rdmatrace export --format jsonl -o - $1.rdt | grep -c '"kind":"kernel_qp"')
+		undo_all
+	}
+	measure mlx5
+	modprobe -a crc32_generic rdma_rxe
+	use_two_devices "$delayed_link"
+	make_disk
+	measure rxe
 `
 
 func BenchmarkStorage(b *testing.B) {
-	for name, adapters := range map[string]int{"rxe": 0, "mlx5": 1} {
-		b.Run(name, func(b *testing.B) {
-			config := lab.Config{Kernel: lab.Linux61, Shared: b.TempDir(), InstructionClock: true, Adapters: adapters}
-			figure := measureInGuest(b, config, storageScript(b)+storageBenchmark)
-			if figure["QPs"] != 4 {
-				b.Errorf("%v of the 4 QPs were traced", figure["QPs"])
-			}
-			b.ReportMetric(figure["traced"]/figure["untraced"], "traced/untraced")
-		})
+	link, err := filepath.Abs("programs/delayed-link.sh")
+	if err != nil {
+		b.Fatal(err)
+	}
+	config := lab.Config{Kernel: lab.Linux61, Shared: b.TempDir(), InstructionClock: true, Adapters: 1}
+	figure := measureInGuest(b, config, storageScript(b)+"delayed_link="+lab.Quote(link)+storageBenchmark)
+	for _, device := range []string{"mlx5", "rxe"} {
+		if qps := figure[device+".QPs"]; qps != 4 {
+			b.Errorf("%v of the 4 QPs on %s were traced", qps, device)
+		}
+		b.ReportMetric(figure[device+".traced"]/figure[device+".untraced"], device+"-traced/untraced")
 	}
 }

@@ -35,16 +35,15 @@ func storageScript(t testing.TB) string {
 	`, lab.Quote(programs))
 }
 
-// The first recording begins before the modules are loaded, and the others find QPs that exist already.
+// The first recording begins before the modules are loaded, and the second finds QPs that exist already.
+// The pause keeps the earlier faults out of the reconnect's story.
 const nvmeScript = `
-	during slow 'start_nvme; sleep 3; delay_disk 1500; read_disk; delay_disk 0'
-	during healthy 'mixed_io /dev/nvme0n1'
-	during loss 'lose_for 1.5 read_disk'
-	during removed 'remove_target; sleep 2.5; offer_target; await controller_is live; read_disk'
+	during slow 'start_nvme; mixed_io /dev/nvme0n1; delay_disk 1500; read_disk; delay_disk 0'
+	during faults 'lose_for 1.5 read_disk; more_faults; sleep 1.5; remove_target; sleep 2.5; offer_target; await controller_is live; read_disk'
 `
 
 func testNVMeOnSoftRoCE(t *testing.T, g *guest) {
-	g.run(storageScript(t) + nvmeScript + `
+	g.run(storageScript(t) + "more_faults() { :; }" + nvmeScript + `
 		during outage 'disconnect_nvme; connect_nvme keep_alive_tmo=3; read_disk; lose_for 9; await controller_is live; read_disk'
 	`)
 	judgeNVMe(t, g, "confirmed")
@@ -57,27 +56,28 @@ func testNVMeOnSoftRoCE(t *testing.T, g *guest) {
 
 // The interrupts go to a CPU whose work queues a real-time task keeps from running.
 func testNVMeOnConnectX(t *testing.T, g *guest) {
-	g.run(storageScript(t) + nvmeScript + `
+	g.run(storageScript(t) + `
 		for irq in $(awk -F: '/mlx5_comp/ { print $1 }' /proc/interrupts); do
 			later "echo $(</proc/irq/$irq/smp_affinity) >/proc/irq/$irq/smp_affinity"
 			echo 2 >/proc/irq/$irq/smp_affinity
 		done
-		read_disk
 		later "echo $(</proc/sys/kernel/sched_rt_runtime_us) >/proc/sys/kernel/sched_rt_runtime_us"
 		echo -1 >/proc/sys/kernel/sched_rt_runtime_us
-		taskset -cp 0 $$ >/dev/null
-		during starved 'timeout 2.5 taskset -c 1 chrt -f 50 sh -c "while :; do :; done" & sleep 0.8; read_disk; wait $! || true'
-
+		more_faults() {
+			taskset -acp 0 $faults >/dev/null
+			taskset -c 0 bash -c 'timeout 3 taskset -c 1 chrt -f 50 sh -c ": >/run/spinning; while :; do :; done" &
+				until [[ -e /run/spinning ]]; do sleep 0.1; done
+				dd if=/dev/nvme0n1 of=/dev/null iflag=direct bs=4k count=1 status=none; wait; rm /run/spinning'
+		}
+	` + nvmeScript + `
 		dmsetup --noudevsync --nolockfs suspend lab
 		read_disk &
 		rdmatrace snapshot -a -o hung.rdt >hung.txt
 		dmsetup --noudevsync resume lab
 		wait $!
 	`)
-	judgeNVMe(t, g, "likely")
-	starved := g.report("starved.rdt")
-	wantKernelStall(starved, "event-delivery", "confirmed", "nvmet_rdma", "work queue")
-	starved.wantNoAccusation("event-delivery")
+	faults := judgeNVMe(t, g, "likely", "event-delivery")
+	wantKernelStall(faults, "event-delivery", "confirmed", "nvmet_rdma", "work queue", "nvme0n1")
 	if f := wantKernelStall(g.report("hung.rdt"), "peer-late", "confirmed", "nvme_rdma", "nvme0n1"); !f.Ongoing {
 		t.Errorf("the command that hung is over: %+v", f)
 	}
@@ -86,26 +86,20 @@ func testNVMeOnConnectX(t *testing.T, g *guest) {
 	}
 }
 
-func judgeNVMe(t *testing.T, g *guest, lossConfidence string) {
-	wantHealthyClients(t, g, "nvme_rdma", "nvmet_rdma")
+func judgeNVMe(t *testing.T, g *guest, lossConfidence string, moreCauses ...string) *report {
+	wantKernelStall(wantNoFault(t, g, "nvme_rdma", "nvmet_rdma"), "peer-late", "confirmed", "nvme_rdma", "nvme0n1", "controller nvme0", "nvmet_rdma")
 
-	slow := g.report("slow.rdt")
-	wantKernelStall(slow, "peer-late", "confirmed", "nvme_rdma", "nvme0n1", "controller nvme0", "nvmet_rdma")
-	slow.wantNoAccusation("cm-slow-accept")
-
-	loss := g.report("loss.rdt")
-	wantKernelStall(loss, "retransmit", lossConfidence, "nvme_rdma", "nvme0n1", "controller nvme0")
-	loss.wantNoAccusation("retransmit")
-	wantNoSlowTarget(t, loss)
-
-	removed := g.report("removed.rdt")
-	removed.wantFindings("cm-rejected", "confirmed")
-	if root := wantOneStory(t, removed); !root.is("peer-gone", "confirmed") || !strings.Contains(root.words(), "controller nvme0") {
+	faults := g.report("faults.rdt")
+	wantKernelStall(faults, "retransmit", lossConfidence, "nvme_rdma", "nvme0n1", "controller nvme0")
+	wantNoSlowTarget(t, faults)
+	faults.wantFindings("cm-rejected", "confirmed")
+	faults.wantNoAccusation(append(moreCauses, "retransmit", "peer-gone", "cm-rejected", "cm-slow-accept")...)
+	if root := wantOneStory(t, faults); !root.is("peer-gone", "confirmed") || !strings.Contains(root.words(), "controller nvme0") {
 		t.Errorf("the reconnect began with %+v, want a peer that is gone", root)
 	}
 	for flags, wantName := range map[string]bool{"--redact=false": true, "--redact": false} {
 		bundle := fmt.Sprint("bundle-", wantName, ".tar.gz")
-		if result := g.onHost("bundle", flags, "-o", bundle, "removed.rdt"); result.Status != 0 {
+		if result := g.onHost("bundle", flags, "-o", bundle, "faults.rdt"); result.Status != 0 {
 			t.Fatalf("bundle: %s", result.Stderr)
 		}
 		text := g.run("tar -xzOf " + bundle + " --exclude='*.rdt' --exclude='*.html'")
@@ -113,40 +107,35 @@ func judgeNVMe(t *testing.T, g *guest, lossConfidence string) {
 			t.Errorf("bundle %s has the wrong kernel messages:\n%s", flags, text)
 		}
 	}
+	return faults
 }
 
 func testNFSOnSoftRoCE(t *testing.T, g *guest) {
 	g.run(storageScript(t) + `
 		start_nfs
-		mixed_io /run/nfs/file
-		during healthy 'mixed_io /run/nfs/file'
-		during slow 'delay_disk 800; write_file; delay_disk 0'
-		during loss 'lose_for 1.5 write_file'
-		during removed 'stop_serving_nfs; stat -f /run/nfs >/dev/null & sleep 2; serve_nfs; wait $!'
+		during slow 'mixed_io /run/nfs/file; delay_disk 800; write_file; delay_disk 0'
+		during faults 'lose_for 1.5 write_file; sleep 1.5; stop_serving_nfs; stat -f /run/nfs >/dev/null & sleep 2; serve_nfs; wait $!'
 	`)
-	wantHealthyClients(t, g, "rpcrdma")
-	slow := g.report("slow.rdt")
-	wantKernelStall(slow, "peer-late", "confirmed", "rpcrdma", "/run/nfs")
-	slow.wantNoAccusation()
+	wantKernelStall(wantNoFault(t, g, "rpcrdma"), "peer-late", "confirmed", "rpcrdma", "/run/nfs")
 
-	loss := g.report("loss.rdt")
-	wantKernelStall(loss, "retransmit", "confirmed", "rpcrdma", "/run/nfs")
-	loss.wantNoAccusation("retransmit")
-	wantNoSlowTarget(t, loss)
-
-	if root := wantOneStory(t, g.report("removed.rdt")); root.Cause != "peer-gone" || !strings.Contains(root.words(), "/run/nfs") {
+	faults := g.report("faults.rdt")
+	wantKernelStall(faults, "retransmit", "confirmed", "rpcrdma", "/run/nfs")
+	wantNoSlowTarget(t, faults)
+	faults.wantNoAccusation("retransmit", "peer-gone", "cm-rejected", "cm-slow-accept")
+	if root := wantOneStory(t, faults); root.Cause != "peer-gone" || !strings.Contains(root.words(), "/run/nfs") {
 		t.Errorf("the reconnect began with %+v, want a peer that is gone", root)
 	}
 }
 
-// wantHealthyClients requires the QPs of just these modules, and no blame.
-func wantHealthyClients(t *testing.T, g *guest, modules ...string) {
+// wantNoFault takes the recording of healthy I/O and a slow disk, which must have the QPs of just these modules.
+// A target may be slow to accept in a guest, since it makes its queues first.
+func wantNoFault(t *testing.T, g *guest, modules ...string) *report {
 	t.Helper()
-	healthy := g.report("healthy.rdt")
+	healthy := g.report("slow.rdt")
 	healthy.wantComplete()
-	healthy.wantNoAccusation()
+	healthy.wantNoAccusation("cm-slow-accept")
 	var owners []string
-	for _, e := range g.exportedEvents("healthy.rdt") {
+	for _, e := range g.exportedEvents("slow.rdt") {
 		if e.Kind == "kernel_qp" {
 			owners = append(owners, e.Module)
 		}
@@ -154,6 +143,7 @@ func wantHealthyClients(t *testing.T, g *guest, modules ...string) {
 	if slices.Sort(owners); !slices.Equal(slices.Compact(owners), modules) {
 		t.Errorf("the kernel's QPs belong to %v, want %v", owners, modules)
 	}
+	return healthy
 }
 
 // wantKernelStall requires a stall of half a second in a module, which says all of the words.
