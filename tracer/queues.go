@@ -60,7 +60,10 @@ func (q *queueSource) emit(events ...trace.Event) {
 	q.tracer.Emit(events...)
 }
 
-func (q *queueSource) tellEdge() { q.tracer.notices.stallEdge.tell(struct{}{}) }
+func (q *queueSource) tellEdge() {
+	q.tracer.notices.stallEdge.tell(struct{}{})
+	q.tracer.notices.sendEdge.tell(struct{}{})
+}
 
 func (q *queueSource) begin() error {
 	firmware, err := host.OpenFirmware(&q.tracer.meta.Host)

@@ -27,6 +27,7 @@ var sources = []func(*Tracer) (source, error){
 	openQueues,
 	openSpells,
 	openStorage,
+	openLinks,
 	openUnacked,
 	openUnread,
 	openUnmapped,
@@ -86,6 +87,8 @@ type notices struct {
 	stuck notice[stuckThread]
 	// stallEdge is the start of a stall on a completion channel or in a send queue, or the end of a stall.
 	stallEdge notice[struct{}]
+	// sendEdge is a send queue found held up, or moving again.
+	sendEdge notice[struct{}]
 	// relieved is the end of a wait that had passed the threshold.
 	relieved notice[struct{}]
 	// quiet is a process whose queues have stopped, or move again.

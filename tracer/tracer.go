@@ -170,7 +170,7 @@ func (t *Tracer) open(out io.Writer, options Options) (err error) {
 	t.meta = event.Meta{
 		ID: rand.Text(), Version: options.Version, Command: options.Command,
 		Stall: int64(options.Stall), CounterPeriod: int64(host.DefaultPeriod), Probes: t.probes.Outcomes,
-		QueuePeriod: int64(queues.Period), ThreadPeriod: int64(threads.Period),
+		QueuePeriod: int64(queues.Period), ThreadPeriod: int64(threads.Period), LinkPeriod: linkPeriod,
 		StallsOnly: options.StallsOnly, Calls: options.Calls, NoDriverProbes: options.NoDriverProbes,
 		AllProcesses: options.All && !options.OwnUserOnly,
 	}

@@ -16,9 +16,6 @@ import (
 	"github.com/rdmatrace/rdmatrace/tracer"
 )
 
-// ampleLockedMemory is more than the usual defaults of 64 KiB and 8 MiB.
-const ampleLockedMemory = 64 << 20
-
 func examineHost() (*doctor.Report, error) {
 	if recorder, found := ranks.FindPrivilegedCopy(); found && !host.Privileged() && !ranks.IsPrivilegedCopy() {
 		return examineThrough(recorder)
@@ -49,6 +46,7 @@ func examineHost() (*doctor.Report, error) {
 					"as root, doctor releases those of a recorder that was killed"})
 		}
 	}
+	checks = append(checks, doctor.CheckUsers(&facts, host.Users(&facts))...)
 	if facts.RDMACore == "" {
 		checks = append(checks, doctor.Check{Name: "rdma-core", Status: doctor.Warning,
 			Detail: "libibverbs is not in the usual folders; 'run' needs it, and 'record' only for a vendor's modules without BTF",
@@ -100,7 +98,7 @@ func checkLockedMemory() doctor.Check {
 		return check
 	}
 	check.Detail = fmt.Sprintf("limited to %d KiB", limit.Cur>>10)
-	if limit.Cur < ampleLockedMemory {
+	if limit.Cur < doctor.AmpleLockedMemory {
 		check.Status = doctor.Warning
 		check.Detail += ", which bounds what a program without root can register"
 		check.Remedy = "run 'ulimit -l unlimited', after allowing it in /etc/security/limits.conf"

@@ -230,6 +230,7 @@ static inline struct ibv_ah_attr path_to_peer(struct endpoint *end)
 		path.grh.dgid = end->remote.gid;
 		path.grh.sgid_index = ipv4_gid(device()).gid_index + end->settings.gid_offset;
 		path.grh.hop_limit = 1;
+		path.grh.traffic_class = options.traffic_class;
 	}
 	return path;
 }

@@ -26,7 +26,7 @@ enum wait_style { WAIT_READ, WAIT_POLL, WAIT_POLL_TIMEOUT, WAIT_EPOLL, WAIT_NEST
 static struct {
 	const char *device, *server_device, *wait_name;
 	enum wait_style wait;
-	int hang, limit;
+	int hang, limit, traffic_class;
 } options = { .wait_name = "read", .hang = 1, .limit = 120 };
 
 static const struct flag common_flags[] = {
@@ -35,6 +35,7 @@ static const struct flag common_flags[] = {
 	{ "wait", "read, poll, poll-timeout, epoll, nested, uring or busy (read)", .text = &options.wait_name },
 	{ "hang", "seconds after which a hang ends (1)", .number = &options.hang },
 	{ "limit", "seconds after which the run fails, 0 for never", .number = &options.limit },
+	{ "traffic-class", "on RoCE, 4 times the DSCP (0)", .number = &options.traffic_class },
 	{ 0 },
 };
 

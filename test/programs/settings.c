@@ -193,9 +193,37 @@ static void write_flag(int link)
 	outlive_peer(link);
 }
 
+/* mlx5 lists an address's RoCE v1 GID just before its RoCE v2 one. The caller gives the subnet a route. */
+static void send_to_other_subnet(int link, int gid_offset)
+{
+	static const uint8_t far_away[] = { 198, 51, 100, 7 };
+	struct settings settings = default_settings;
+
+	settings.gid_offset = gid_offset;
+	struct endpoint *end = open_endpoint(link, settings);
+	end->remote = end->local;
+	memcpy(&end->remote.gid.raw[12], far_away, sizeof(far_away));
+	make_ready(end);
+	post(end, IBV_WR_SEND, MESSAGE_BYTES);
+	fact("posted", 1);
+	expect_hang(end, try_await_sends);
+}
+
+static void by_roce_v1(int link)
+{
+	send_to_other_subnet(link, -1);
+}
+
+static void by_roce_v2(int link)
+{
+	send_to_other_subnet(link, 0);
+}
+
 static const struct mode modes[] = {
 	{ "small-messages", "the path MTU is above the link's, and no message is", small_messages, receive_with_big_mtu },
 	{ "big-mtu", "one message is", big_message, receive_with_big_mtu },
+	{ "v1-far", "a send to another subnet, from a RoCE v1 GID", by_roce_v1 },
+	{ "v2-far", "the same from a RoCE v2 GID, to a host that is not there", by_roce_v2 },
 	{ "read", "an RDMA read", read_once, allow_reads },
 	{ "no-read-depth", "the same with max_rd_atomic 0", read_without_depth, allow_reads },
 	{ "no-responder-depth", "the same with max_dest_rd_atomic 0 at the server", read_and_fail, allow_no_reads },

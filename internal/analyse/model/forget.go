@@ -39,6 +39,7 @@ func (s *Summarizer) forgetStalls(time int64) {
 		return w.End < time && (t == nil || t.open != w)
 	})
 	clear(s.stacks)
+	summary.forgetLinks(time)
 	s.eachHistory(func(h history) { h.forget(time) })
 	for _, port := range summary.Ports {
 		port.Steps = slices.DeleteFunc(port.Steps, func(step *CounterStep) bool { return step.End < time })

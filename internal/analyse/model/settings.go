@@ -68,9 +68,7 @@ func applyLimits(to, from *event.QPLimits) {
 func (s *Summary) PortFacts(qp *QP) (first, last *facts.Port) {
 	find := func(host *facts.Host) *facts.Port {
 		if device := host.Device(qp.Device); device != nil {
-			if i := slices.IndexFunc(device.Ports, func(port facts.Port) bool { return port.Number == cmp.Or(qp.Attr.Port, 1) }); i >= 0 {
-				return &device.Ports[i]
-			}
+			return device.Port(cmp.Or(qp.Attr.Port, 1))
 		}
 		return nil
 	}

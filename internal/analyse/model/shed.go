@@ -40,6 +40,9 @@ func (s *Summarizer) bulk(time int64) int {
 	for _, port := range s.summary.Ports {
 		count += countBefore(port.Steps, time)
 	}
+	for _, l := range s.summary.links {
+		count += countBefore(l.steps, time)
+	}
 	for _, qp := range s.summary.QPs {
 		count += countBefore(qp.Episodes, time) + countBefore(qp.Refusals, time) + countBefore(qp.Received, time)
 	}

@@ -74,6 +74,9 @@ func (s *Summary) Sight(subject Subject, signal Signal, span Span) Sight {
 		return sight
 	}
 	from, reach := origins[signal], span
+	if from.link != 0 && subject.QP != nil {
+		return s.linkSight(subject, from, span)
+	}
 	bySamples := s.bySamples(subject, from, span)
 	if bySamples && from.sampled && len(s.Losses) > 0 {
 		// A state rests on its own event, and on the next, which dates its end a reading or two earlier.
@@ -119,6 +122,8 @@ func (s *Summary) capability(subject Subject, signal Signal, span Span) Sight {
 	// A thread may be waiting for any QP of its process.
 	case from.dataPath && hiding != nil && subject.Kind == OfThread:
 		return Sight{Gap: GapSomeQPsHidden}
+	case from.link != 0 && subject.QP != nil:
+		return s.linkCapability(subject.QP, from.link)
 	case from.part != 0 && from.driverProbes == nil:
 		return s.sampledSight(subject, from, span)
 	case from.driverProbes == nil || subject.QP == nil:

@@ -29,6 +29,9 @@ const (
 	Activities Signal = "activities"
 	RNRWaits   Signal = "rnr-waits"
 	Resends    Signal = "resends"
+	// PauseTime is how long a port was paused or pausing, and LinkCounters its discards, damaged packets and flaps.
+	PauseTime    Signal = "pause-time"
+	LinkCounters Signal = "link-counters"
 	// GivingUp is a QP running out of retries, and WorkErrors any other failure of a work request.
 	GivingUp   Signal = "giving-up"
 	WorkErrors Signal = "work-errors"
@@ -51,6 +54,8 @@ type origin struct {
 	driverProbes func(*driver.Driver) string
 	// counters stand in for the driver's probes. Any one of them will do.
 	counters []driver.Meaning
+	// link is the counters of the port's link that show it. Any one of them will do.
+	link driver.LinkMeaning
 	// needsCalls is for what only --calls records.
 	needsCalls bool
 	// dataPath is for what a process hides by bypassing verbs.
@@ -79,6 +84,7 @@ func deliveryProbes(d *driver.Driver) string  { return d.DeliveryProbes }
 var (
 	retryKinds   = []trace.Kind{event.KindTransport, event.KindCounter}
 	failureKinds = []trace.Kind{event.KindCompletion, event.KindErrorEntry, event.KindCounter}
+	linkKinds    = []trace.Kind{event.KindLinkCounter, event.KindLinkReading}
 	cmKinds      = []trace.Kind{event.KindCM}
 )
 
@@ -100,6 +106,8 @@ var origins = map[Signal]*origin{
 		counters: []driver.Meaning{driver.RetryExceeded, driver.RNRExceeded, driver.RequestFailed}},
 	WorkErrors: {driverProbes: transportProbes, dataPath: true, part: entriesPart, kinds: failureKinds,
 		counters: []driver.Meaning{driver.RequestFailed, driver.ReceiveFailed}},
+	PauseTime:    {link: driver.PausedFor, kinds: linkKinds},
+	LinkCounters: {link: driver.Discards | driver.Damage | driver.Flaps, kinds: linkKinds},
 	Calls:        {needsCalls: true, kinds: []trace.Kind{event.KindCall, event.KindPoster}},
 	LockWaits:    {needsCalls: true, kinds: []trace.Kind{event.KindLockWait, event.KindPoster}},
 	ControlVerbs: {probes: event.SeesVerbs, kinds: []trace.Kind{event.KindWait, event.KindWaiting, event.KindUnacked}},
@@ -112,7 +120,7 @@ var origins = map[Signal]*origin{
 // PerDevice reports whether sight of the signal depends on the device.
 func (s Signal) PerDevice() bool {
 	from := origins[s]
-	return from.driverProbes != nil || from.part != 0 && from.part != threadsPart
+	return from.driverProbes != nil || from.link != 0 || from.part != 0 && from.part != threadsPart
 }
 
 // UnneededKinds gives the kinds of event that carry some signal, and none of those needed.

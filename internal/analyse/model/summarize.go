@@ -184,6 +184,10 @@ func (s *Summarizer) Add(e *trace.Event) {
 		s.addAsync(e.Time, event.As[event.Async](e))
 	case event.KindCounter:
 		s.addCounter(e.Time, event.As[event.Counter](e), e.Text)
+	case event.KindLinkCounter:
+		s.addLinkCounter(e.Time, event.As[event.LinkCounter](e), e.Text)
+	case event.KindLinkReading:
+		s.addLinkReading(e.Time, event.As[event.LinkReading](e))
 	case event.KindSample:
 		s.addSample(e.Time, event.As[event.Sample](e))
 	case event.KindPoster, event.KindCPUUse, event.KindLockWait:

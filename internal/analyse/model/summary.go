@@ -54,6 +54,7 @@ type Summary struct {
 	shedBefore int64
 	budget     int
 	notes      noteIndex
+	links      map[portKey]*link
 	losses     map[lossScope]*lossList
 }
 

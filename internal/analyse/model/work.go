@@ -3,6 +3,7 @@ package model
 import (
 	"slices"
 	"sort"
+	"time"
 
 	"github.com/rdmatrace/rdmatrace/internal/schema/event"
 )
@@ -23,6 +24,13 @@ type Work struct {
 }
 
 func (w *Work) succeeded() bool { return w.LastRequest != 0 || len(w.Received) > 0 }
+
+// EverWorked reports whether a connected QP was seen to get anything across.
+func (q *QP) EverWorked() bool {
+	return q.Retries() && (q.succeeded() || slices.ContainsFunc(q.Sends, func(state *State[event.SendQueue]) bool {
+		return state.Is.Motion == event.Still && state.Is.Work == event.WorkDone && state.Is.Used != 0 && (q.Failure == nil || state.Start < q.Failure.Time-int64(time.Second))
+	}))
+}
 
 func (s *Summarizer) addWork(time int64, cq *CQ, e *event.Completion) {
 	// Completions are a large part of a trace, and most are for the same QP as the last.

@@ -1,6 +1,8 @@
 package rules
 
 import (
+	"fmt"
+
 	"github.com/rdmatrace/rdmatrace/internal/analyse/evidence"
 	"github.com/rdmatrace/rdmatrace/internal/analyse/fact"
 	"github.com/rdmatrace/rdmatrace/internal/analyse/merge"
@@ -53,7 +55,8 @@ func judgeSettings(s *evidence.Stall) []Claim {
 	}
 	claim.QP, claim.Culprit, claim.Direct, claim.Since = sender.QP, sender.Host, direct, sender.QP.Created
 	claim.add(NeverGotThrough{fact.QueueOf(sender), fact.PeerOf(s.Job.Job, sender.QP)}, setting)
-	if claim.add(shown...); !direct {
+	_, isMTU := setting.(MTUAboveLink)
+	if claim.add(shown...); isMTU && !direct {
 		claim.add(lostOtherwise)
 	}
 	return []Claim{claim}
@@ -81,6 +84,9 @@ func unfitSetting(s *evidence.Stall, sender merge.End, sends *event.SendQueue) (
 	qp := sender.QP
 	if qp.Limits.Mask&event.AttrReadDepth != 0 && qp.Limits.ReadDepth == 0 && qp.Driver.NeedsReadDepth && sends != nil && needsReadDepth(sends.Oldest) {
 		return NoReadDepth{fact.QueueOf(sender), false}, true
+	}
+	if gid := unroutableGIDOf(s.Job, sender, qp.Attr.GIDIndex); gid != nil && gid.OtherSubnet && !new(Claim).explainSilence(s.Job, sender, s.Span) {
+		return *gid, false
 	}
 	ends := []merge.End{sender}
 	if peer, traced := s.Job.Peer(qp); traced {
@@ -120,6 +126,9 @@ func narrowestPort(end merge.End) (port *facts.Port, steady bool) {
 
 // remarkOnSettings names the setting behind a failure.
 func remarkOnSettings(s *evidence.Stall) Facts {
+	if refused := s.FailedVerb; refused != nil && refused.QP != nil && refused.Asked.State == event.StateRTR && reasonFor(s.Host, refused.FailedVerb) == noNeighbour {
+		return doubtGID(s, merge.End{Host: s.Host, QP: refused.QP}, refused.Asked.GIDIndex)
+	}
 	f := s.Failure
 	if f == nil || !f.OfRequest() || f.Suspects != nil {
 		return nil
@@ -132,10 +141,20 @@ func remarkOnSettings(s *evidence.Stall) Facts {
 		if setting, _ := unfitSetting(s, f.End, sends); setting != nil {
 			return Facts{setting}
 		}
+		if worked := everWorked(f); (worked == nil || !*worked) && !new(Claim).explainSilence(s.Job, f.End, s.Span) {
+			return doubtGID(s, f.End, f.End.QP.Attr.GIDIndex)
+		}
 	case !traced || f.Status != event.StatusRemoteInvalid && f.Status != event.StatusRemoteAccess:
 	case f.Entry != nil && f.Entry.Request != event.RequestUnknown && !needsReadDepth(f.Entry.Request):
 	case peer.QP.Limits.Mask&event.AttrResponderDepth != 0 && peer.QP.Limits.ResponderDepth == 0:
 		return Facts{NoReadDepth{fact.QueueOf(peer), true}}
+	}
+	return nil
+}
+
+func doubtGID(s *evidence.Stall, end merge.End, index int64) Facts {
+	if gid := unroutableGIDOf(s.Job, end, index); gid != nil {
+		return Facts{*gid}
 	}
 	return nil
 }
@@ -168,7 +187,15 @@ func (f MTUAboveLink) Tell(t *fact.Text) {
 	if f.Bytes > 0 {
 		t.Show("What was held up had %s.", units.Bytes(f.Bytes))
 	}
-	t.Advice = "Set path_mtu to the lower of the two ports' active_mtu, or raise the MTU of both interfaces and of every switch between them."
+	t.Advice = sentence(f.Remedy())
+}
+
+func (f MTUAboveLink) Saw() string {
+	return fmt.Sprintf("its path MTU is %d, and %s carries only %d with its MTU of %d", f.MTU, f.Interface, f.LinkMTU, f.InterfaceMTU)
+}
+
+func (f MTUAboveLink) Remedy() string {
+	return "set path_mtu to the lower of the two ports' active_mtu, or raise the MTU of both interfaces and of every switch between them"
 }
 
 // NoReadDepth is a QP that allows no RDMA read or atomic operation.

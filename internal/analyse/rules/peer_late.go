@@ -62,6 +62,9 @@ func describeWait(w *evidence.Wait) Claim {
 	if sender, sends := w.Transfer(); sends != nil {
 		c.Idle = true
 		c.add(inTransfer(sender, sends))
+		for _, end := range w.Job.Ends(sender) {
+			c.add(slowBusOf(end)...)
+		}
 		return c
 	}
 	if sent, own := w.OwnLateSend(); own {

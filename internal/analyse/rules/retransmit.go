@@ -40,8 +40,10 @@ func describeLoss(c *Claim, s *evidence.Stall, retry *evidence.Retry) {
 		atReceiver := c.askReceiver(s, retry, lossSigns...)
 		c.attribute(s, retry, resent, sentUnanswered)
 		c.add(slices.Concat(Facts{resendTimer(qp, countedTrigger(retry.Steps), retry.Stuck != nil && retry.Stuck.Sends.Open)}, countersRose(retry.End, retry.Steps...), atReceiver)...)
-		if c.hedge(s, retry); retry.Stuck != nil {
-			c.explainSilence(s.Job, retry.End, retry.Stuck.Span)
+		if c.hedge(s, retry); retry.Stuck == nil {
+			c.add(whereLost(s.Job, retry.End, s.Span)...)
+		} else if !c.explainSilence(s.Job, retry.End, retry.Stuck.Span) {
+			c.add(whereLost(s.Job, retry.End, model.Span{Start: retry.Stuck.Sends.Outer().Start, End: retry.Stuck.Sends.End})...)
 		}
 		return
 	}
@@ -54,7 +56,7 @@ func describeLoss(c *Claim, s *evidence.Stall, retry *evidence.Retry) {
 		c.add(endlessRetry)
 	}
 	if explained := (episode.Ongoing || episode.Timeouts > 1) && c.examinePeer(s.Job, retry.End, episode.Span); !explained {
-		c.add(whatWasLost(s.Job, retry.End, episode)...)
+		c.add(slices.Concat(whatWasLost(s.Job, retry.End, episode), whereLost(s.Job, retry.End, episode.Span))...)
 	}
 }
 

@@ -49,7 +49,9 @@ func describeGivingUp(c *Claim, s *evidence.Stall) {
 			c.add(peerExpectsOtherPSN)
 		}
 	}
-	c.examinePeer(s.Job, f.End, span)
+	if !c.examinePeer(s.Job, f.End, span) {
+		c.add(whereLost(s.Job, f.End, span)...)
+	}
 }
 
 // describeRefusedToTheEnd takes retries that ran out during an RNR back-off: the peer was answering all along.

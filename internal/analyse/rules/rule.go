@@ -17,7 +17,7 @@ import (
 var All = []*Rule{
 	&retryExceeded, &rnrExceeded, &completionError, &cqOverrun, &asyncError, &cmRejected, &verbFailed,
 	&unackedEvents, &unreadEvent, &misconfigured,
-	&missedWakeup, &scheduler, &eventDelivery, &rnrRetry, &retransmit, &slowVerb, &qpContention, &notPolling, &sendQueueFull,
+	&missedWakeup, &scheduler, &eventDelivery, &rnrRetry, &retransmit, &congestion, &slowVerb, &qpContention, &notPolling, &sendQueueFull,
 	&straggler, &deadlock, &peerGone,
 	&cmBacklog, &cmSlowAccept, &cmRetry, &cmResolve, &cmDisconnect,
 	&undetermined, &peerLate,

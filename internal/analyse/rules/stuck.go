@@ -80,13 +80,18 @@ func (c *Claim) describeStuck(s *evidence.Stall, stuck *evidence.Stuck) {
 	if sends.Work == event.WorkPending && (sends.Bytes == event.Unknown || sends.Bytes >= longMessage) {
 		c.add(transferUnseen)
 	}
-	c.add(heldBelowVerbs)
+	if c.add(besideIt(s.Job, sender, stuck.Span, 0)...); sawNoPauses(s.Job, sender, stuck.Span) {
+		c.add(heldBeyondPort)
+	} else {
+		c.add(heldBelowVerbs)
+	}
 }
 
 var (
 	noRetryInStop  = observed("no-retry-in-stop", "No RNR NAK and no resend was seen meanwhile.")
 	transferUnseen = notExcluded("transfer-unseen", "a long transfer that was making progress, since the QP's packet numbers could not be read")
 	heldBelowVerbs = notExcluded("held-below-verbs", "pauses on the link, a page fault of an on-demand region, or a delay inside either adapter")
+	heldBeyondPort = notExcluded("held-beyond-port", "a queue in a switch, a page fault of an on-demand region, or a delay inside either adapter")
 )
 
 // Unfinished is work that had been posted and did not finish, for no reason that was seen.
@@ -99,7 +104,7 @@ type Unfinished struct {
 func (f Unfinished) Tell(t *fact.Text) {
 	t.Undetermined()
 	t.Say("The %s that %s had posted on %v to %s made no progress.", f.Request, t.Owner(f.Sender), f.Sender, t.Peer(f.Receiver))
-	t.Advice = "The delay is below verbs. Compare the pause and discard counters of both ports, and give 'rdmatrace bundle' to your vendor."
+	t.Advice = "The delay is below verbs. Look at the pause and discard counters of the switches and of any port that was not traced, and give 'rdmatrace bundle' to your vendor."
 }
 
 // InTransfer is a wait for a long request, whose packets were being acknowledged.

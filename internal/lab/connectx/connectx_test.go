@@ -322,3 +322,36 @@ func TestAPacedMessageIsAcknowledgedPacketByPacket(t *testing.T) {
 		far.want(received(0))
 	})
 }
+
+func TestAPauseHoldsItsPriorityAndIsCountedAsItLasts(t *testing.T) {
+	onFabric(t, connectx.RoCE, func(t *testing.T, a, b *driver) {
+		near, far := connect(a, b, nil)
+		register := func(id, read uint64, structure string, values ifc.Values) ifc.View {
+			in := a.input("ACCESS_REG", ifc.Values{"register_id": id, "op_mod": read})
+			a.layouts.View(structure, in.From("register_data")).SetAll(values)
+			return a.layouts.View(structure, a.must(in)[16:])
+		}
+		wantPaused := func(priority uint64, want time.Duration) {
+			t.Helper()
+			counters := register(0x5008, 1, "ppcnt_reg", ifc.Values{"grp": 0x10, "prio_tc": priority})
+			if got := counters.Get("counter_set.eth_per_prio_grp_data_layout.rx_pause_duration_low"); got != uint64(want.Microseconds()) {
+				t.Errorf("priority %d was paused for %d µs, want %v", priority, got, want)
+			}
+		}
+		far.postReceive(64)
+		a.obey("pause ms=300")
+		near.send("under global pause")
+		time.Sleep(100 * time.Millisecond)
+		wantPaused(0, 100*time.Millisecond)
+		near.wantAt(200*time.Millisecond, sent(0))
+
+		register(0x5007, 0, "pfcc_reg", ifc.Values{"pfcrx": 1 << 3, "pfctx": 1 << 3})
+		far.postReceive(64)
+		a.obey("pause ms=300 priority=3")
+		near.send("on priority 0")
+		near.want(sent(1))
+		time.Sleep(time.Second)
+		wantPaused(3, 300*time.Millisecond)
+		wantPaused(0, 300*time.Millisecond)
+	})
+}

@@ -63,6 +63,7 @@ var (
 	congestionGroup = counterGroup{structure: "query_cong_statistics_out"}
 	trafficGroup    = counterGroup{structure: "query_vport_counter_out"}
 	physicalGroup   = counterGroup{structure: "phys_layer_cntrs"}
+	pcieGroup       = counterGroup{structure: "pcie_perf_cntrs_grp_data_layout"}
 	infiniBandGroup = counterGroup{structure: "ib_port_cntrs_grp_data_layout"}
 
 	// ppcntGroups has the groups of the register PPCNT, by their numbers in the kernel's device.h.
@@ -80,7 +81,7 @@ var (
 
 func listPortGroups() []counterGroup {
 	const priorities = 8
-	groups := []counterGroup{congestionGroup, trafficGroup}
+	groups := []counterGroup{congestionGroup, trafficGroup, pcieGroup}
 	for _, structure := range ppcntGroups {
 		groups = append(groups, counterGroup{structure: structure})
 	}
@@ -95,7 +96,15 @@ func (a *Adapter) readPortCounters(register ifc.View) {
 	if !slices.Contains(portGroups, group) {
 		panic(fmt.Sprintf("port counter group %#x", register.Get("grp")))
 	}
+	a.port.countPause()
 	a.port.counters[group].fill(a.layouts.View(group.structure, register.From("counter_set")))
+}
+
+func (a *Adapter) readPCIeCounters(register ifc.View) {
+	if register.Is("grp") {
+		panic(fmt.Sprintf("PCIe counter group %#x", register.Get("grp")))
+	}
+	a.port.counters[pcieGroup].fill(a.layouts.View(pcieGroup.structure, register.From("counter_set")))
 }
 
 // findCounter gives the counters that hold a name, and its key there. A transport counter is in the QP's

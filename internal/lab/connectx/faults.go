@@ -11,6 +11,10 @@ type faults struct {
 	// slow has a long message cross at one packet each packetTime.
 	slow       trigger
 	packetTime time.Duration
+	// pause has the switch stop a priority, just before a message leaves.
+	pause         trigger
+	pauseTime     time.Duration
+	pausePriority uint64
 }
 
 // A trigger lets some occasions pass, and then strikes a number of them.
@@ -18,6 +22,14 @@ type trigger struct {
 	after, count uint64
 	// qp is the only QP whose occasions count. 0 means all but the driver's own, of which QP 1 is one.
 	qp uint32
+	// rises are added to the port's counters at each strike.
+	rises []rise
+}
+
+type rise struct {
+	held counters
+	name string
+	by   uint64
 }
 
 func (t *trigger) strikes(q *queuePair) bool {
@@ -30,6 +42,9 @@ func (t *trigger) strikes(q *queuePair) bool {
 		return false
 	}
 	t.count--
+	for _, r := range t.rises {
+		r.held[r.name] += r.by
+	}
 	q.adapter.tally["faults"]++
 	return true
 }

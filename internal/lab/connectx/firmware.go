@@ -38,6 +38,7 @@ const (
 	capsAtomic    = 0x3
 	capsRoCE      = 0x4
 	capsFlowTable = 0x7
+	capsQoS       = 0xc
 	capsDebug     = 0xd
 )
 
@@ -73,6 +74,7 @@ func (a *Adapter) queryCapabilities(c *command) {
 		caps := a.layouts.View("flow_table_nic_cap", answer).Sub("flow_table_properties_nic_receive")
 		caps.Enable("ft_support", "flow_modify_en", "modify_root", "identified_miss_table_mode", "flow_table_modify")
 		caps.SetAll(ifc.Values{"log_max_ft_size": 20, "max_ft_level": 255, "log_max_ft_num": 16, "log_max_destination": 8, "log_max_flow": 20})
+	case capsQoS: // No rate limits.
 	case capsDebug:
 		a.layouts.View("debug_cap", answer).Enable("resource_dump")
 	default:
@@ -101,6 +103,8 @@ func (a *Adapter) generalCapabilities(caps ifc.View) {
 		return
 	}
 	caps.Enable("port_type", "roce", "roce_accl", "cc_query_allowed", "eth_net_offloads", "nic_flow_table", "max_tc")
+	caps.Enable("vport_group_manager", "qos", "qcam_reg") // mlx5e offers DCB only with these.
+	caps.Enable("mcam_reg")
 	caps.SetAll(ifc.Values{
 		"log_max_transport_domain": 16, "log_max_rq": 16, "log_max_sq": 16, "log_max_tir": 16, "log_max_tis": 16,
 		"log_max_rqt": 16, "log_max_rqt_size": 11,

@@ -3,8 +3,6 @@ package connectx
 import (
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -29,9 +27,13 @@ func (a *Adapter) obey(verb string, arguments []string) (string, error) {
 	case "port down", "port up":
 		a.changeLink(&a.port.cut, whole == "port down")
 		return "", nil
+	case "reset faults":
+		a.endFaults()
+		return "", nil
 	case "reset":
-		a.faults = faults{}
-		clear(a.tally)
+		a.endFaults()
+		a.port.flowControl = shippedFlowControl(a.layouts)
+		a.setLink(fastestPCIe, widestPCIe)
 		a.changeLink(&a.port.cut, false)
 		return "", nil
 	case "show commands", "show faults":
@@ -43,25 +45,39 @@ func (a *Adapter) obey(verb string, arguments []string) (string, error) {
 	}
 	switch verb {
 	case "lose":
-		return "", a.faults.message.set(settings)
+		return "", a.arm(&a.faults.message, settings)
 	case "lose-packet":
-		return "", a.faults.packet.set(settings)
+		return "", a.arm(&a.faults.packet, settings)
 	case "lose-ack":
-		return "", a.faults.ack.set(settings)
+		return "", a.arm(&a.faults.ack, settings)
 	case "delay":
 		if a.faults.delay = time.Duration(settings.take("ms", 0)) * time.Millisecond; a.faults.delay == 0 {
 			return "", errors.New("delay needs ms=N")
 		}
-		return "", a.faults.completion.set(settings)
+		return "", a.arm(&a.faults.completion, settings)
 	case "pace":
 		if a.faults.packetTime = time.Duration(settings.take("ms", 0)) * time.Millisecond; a.faults.packetTime == 0 {
 			return "", errors.New("pace needs ms=N")
 		}
-		return "", a.faults.slow.set(settings)
+		return "", a.arm(&a.faults.slow, settings)
+	case "pause":
+		a.faults.pauseTime, a.faults.pausePriority = time.Duration(settings.take("ms", 0))*time.Millisecond, settings.take("priority", 0)
+		if a.faults.pauseTime == 0 || a.faults.pausePriority > 7 || a.fabric.link != RoCE {
+			return "", errors.New("pause needs RoCE, ms=N and a priority up to 7")
+		}
+		return "", a.arm(&a.faults.pause, settings)
+	case "pcie":
+		return "", a.trainLink(settings)
 	case "set", "add":
 		return "", a.changeCounters(settings, verb == "add")
 	}
 	return "", fmt.Errorf("unknown order %q", verb)
+}
+
+func (a *Adapter) endFaults() {
+	a.port.countPause()
+	a.faults, a.port.pause = faults{}, pause{}
+	clear(a.tally)
 }
 
 type settings map[string]uint64
@@ -87,10 +103,15 @@ func (s settings) take(name string, otherwise uint64) uint64 {
 	return value
 }
 
-func (t *trigger) set(s settings) error {
+// arm takes the settings that are left for counters of the port.
+func (a *Adapter) arm(t *trigger, s settings) error {
 	wanted := trigger{after: s.take("after", 0), count: s.take("count", 1), qp: uint32(s.take("qp", 0))}
-	if len(s) > 0 {
-		return fmt.Errorf("unknown settings %v", slices.Sorted(maps.Keys(s)))
+	for name, by := range s {
+		held, key, err := a.findCounter(name, nil)
+		if err != nil {
+			return fmt.Errorf("unknown setting: %w", err)
+		}
+		wanted.rises = append(wanted.rises, rise{held, key, by})
 	}
 	*t = wanted
 	return nil

@@ -11,20 +11,27 @@ const (
 	barSize  = 32 << 20
 	vectors  = 16
 
+	// The generation and the lanes of its PCIe link.
+	fastestPCIe, widestPCIe = 3, 16
+
 	firmwareMajor, firmwareMinor, firmwarePatch = 16, 35, 1000
 )
 
 // Places in configuration space.
 const (
-	configID        = 0x00
-	configCommand   = 0x04
-	configClass     = 0x08
-	configCacheLine = 0x0c
-	configBAR0      = 0x10
-	configSubsystem = 0x2c
-	configFirstCap  = 0x34
-	configIRQLine   = 0x3c
-	configMSIX      = 0x9c
+	configID         = 0x00
+	configCommand    = 0x04
+	configClass      = 0x08
+	configCacheLine  = 0x0c
+	configBAR0       = 0x10
+	configSubsystem  = 0x2c
+	configFirstCap   = 0x34
+	configIRQLine    = 0x3c
+	configExpress    = 0x60
+	configLinkCap    = configExpress + 0x0c
+	configLinkState  = configExpress + 0x12
+	configLinkSpeeds = configExpress + 0x2c
+	configMSIX       = 0x9c
 )
 
 // Places in the BAR: the kernel's struct mlx5_init_seg, MSI-X, and then a page of doorbells for each UAR.
@@ -59,27 +66,46 @@ var writableConfig = map[uint64]byte{
 
 func (a *Adapter) initConfig() {
 	const (
-		mellanox, connectX5  = 0x15b3, 0x1017
-		ethernet, infiniBand = 0x020000, 0x020700
-		hasCapabilities      = 0x10
-		msixCapability       = 0x11
+		mellanox, connectX5               = 0x15b3, 0x1017
+		ethernet, infiniBand              = 0x020000, 0x020700
+		hasCapabilities                   = 0x10
+		msixCapability                    = 0x11
+		expressCapability, expressVersion = 0x10, 2
 	)
 	class := uint32(ethernet)
 	if a.fabric.link == InfiniBand {
 		class = infiniBand
 	}
 	for offset, word := range map[int]uint32{
-		configID:        connectX5<<16 | mellanox,
-		configCommand:   hasCapabilities << 16,
-		configClass:     class << 8,
-		configSubsystem: 7<<16 | mellanox,
-		configFirstCap:  configMSIX,
-		configMSIX:      (vectors-1)<<16 | msixCapability,
-		configMSIX + 4:  barMSIXTable,
-		configMSIX + 8:  barMSIXPending,
+		configID:         connectX5<<16 | mellanox,
+		configCommand:    hasCapabilities << 16,
+		configClass:      class << 8,
+		configSubsystem:  7<<16 | mellanox,
+		configFirstCap:   configExpress,
+		configExpress:    expressVersion<<16 | configMSIX<<8 | expressCapability,
+		configLinkCap:    widestPCIe<<4 | fastestPCIe,
+		configLinkSpeeds: (1<<fastestPCIe - 1) << 1,
+		configMSIX:       (vectors-1)<<16 | msixCapability,
+		configMSIX + 4:   barMSIXTable,
+		configMSIX + 8:   barMSIXPending,
 	} {
 		le.PutUint32(a.config[offset:], word)
 	}
+	a.setLink(fastestPCIe, widestPCIe)
+}
+
+func (a *Adapter) setLink(generation, lanes uint64) {
+	le.PutUint16(a.config[configLinkState:], uint16(lanes<<4|generation))
+}
+
+// trainLink changes only what the link reports: nothing gets slower.
+func (a *Adapter) trainLink(s settings) error {
+	generation, lanes := s.take("generation", fastestPCIe), s.take("lanes", widestPCIe)
+	if len(s) > 0 || generation == 0 || generation > fastestPCIe || lanes == 0 || lanes > widestPCIe {
+		return fmt.Errorf("pcie takes generation=1..%d and lanes=1..%d", fastestPCIe, widestPCIe)
+	}
+	a.setLink(generation, lanes)
+	return nil
 }
 
 // pciFunction is an adapter as its guest sees it.

@@ -19,7 +19,10 @@ type port struct {
 	// The link is up unless a fault has cut it, or the driver has disabled it.
 	cut, disabled bool
 	frameSize     uint64
-	flowControl   ifc.View            // the register PFCC
+	flowControl   ifc.View // the register PFCC
+	trust         ifc.View // the register QPTS
+	priorities    ifc.View // the register QPDPM
+	pause         pause
 	addresses     map[uint32]ifc.View // the RoCE GID table
 	counters      map[counterGroup]counters
 }
@@ -27,11 +30,13 @@ type port struct {
 func newPort(layouts *ifc.Layouts) port {
 	p := port{
 		frameSize:   defaultFrameSize,
-		flowControl: layouts.New("pfcc_reg"),
+		flowControl: shippedFlowControl(layouts),
+		trust:       layouts.New("qpts_reg"),
+		priorities:  defaultPriorities(layouts),
 		addresses:   map[uint32]ifc.View{},
 		counters:    map[counterGroup]counters{},
 	}
-	p.flowControl.Enable("pptx", "pprx") // Global pause, as adapters are shipped.
+	p.trust.Set("trust_state", trustPCP)
 	for _, group := range portGroups {
 		p.counters[group] = counters{}
 	}

@@ -8,6 +8,9 @@ import (
 
 // Registers of ACCESS_REG, named as in the kernel's driver.h.
 const (
+	registerQPTS         = 0x4002
+	registerQPDPM        = 0x4013
+	registerQCAM         = 0x4019
 	registerPMTU         = 0x5003
 	registerPTYS         = 0x5004
 	registerPAOS         = 0x5006
@@ -16,6 +19,8 @@ const (
 	registerPVLC         = 0x500f
 	registerNodeDesc     = 0x6001
 	registerEndianness   = 0x7004
+	registerMPCNT        = 0x9051
+	registerMCAM         = 0x907f
 	registerResourceDump = 0xc000
 )
 
@@ -38,6 +43,19 @@ func (a *Adapter) accessRegister(c *command) {
 		a.accessFlowControl(a.layouts.View("pfcc_reg", data), write)
 	case registerPPCNT:
 		a.readPortCounters(a.layouts.View("ppcnt_reg", data))
+	case registerMPCNT:
+		a.readPCIeCounters(a.layouts.View("mpcnt_reg", data))
+	case registerMCAM:
+		a.layouts.View("mcam_reg", data).Sub("mng_feature_cap_mask.enhanced_features").Enable(
+			"pcie_performance_group", "tx_overflow_buffer_pkt", "pcie_outbound_stalled")
+	case registerQCAM:
+		// The last word of a structure that the header does not name like the others.
+		const qpts, qpdpm = 1 << 2, 1 << 19
+		be.PutUint32(a.layouts.View("qcam_reg", data).From("qos_access_reg_cap_mask")[12:], qpts|qpdpm)
+	case registerQPTS:
+		keep(a.port.trust, data, write)
+	case registerQPDPM:
+		keep(a.port.priorities, data, write)
 	case registerPVLC:
 		const eightLanes = 4
 		a.layouts.View("pvlc_reg", data).Set("vl_hw_cap", eightLanes)
@@ -49,6 +67,14 @@ func (a *Adapter) accessRegister(c *command) {
 	default:
 		panic(fmt.Sprintf("register %#x", register))
 	}
+}
+
+// keep serves a register that only holds what was written to it.
+func keep(register ifc.View, data []byte, write bool) {
+	if write {
+		copy(register.Bytes, data)
+	}
+	copy(data, register.Bytes)
 }
 
 func (a *Adapter) accessMTU(register ifc.View, write bool) {
@@ -77,7 +103,7 @@ func (a *Adapter) accessStatus(register ifc.View, write bool) {
 	}
 }
 
-// accessFlowControl only keeps the settings, which decide the pause counters that mlx5e shows.
+// accessFlowControl keeps the settings, which decide the pauses that the port obeys and the counters that mlx5e shows.
 func (a *Adapter) accessFlowControl(register ifc.View, write bool) {
 	settings := []string{"pptx", "pprx", "pfctx", "pfcrx"}
 	if write {

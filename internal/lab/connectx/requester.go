@@ -17,7 +17,7 @@ type requester struct {
 	// timer awaits an acknowledgement or, if notReady, the end of an RNR wait.
 	timer    timer
 	notReady bool
-	// crossing says that the timer awaits the next packet of a paced message.
+	// crossing says that the timer awaits the next packet of a paced message, or the end of a pause.
 	crossing bool
 	// resends counts the timeouts since the last progress.
 	resends int
@@ -104,10 +104,16 @@ func (q *queuePair) sendConnected(r *request, local pieces) {
 		r.size = local.size()
 		r.psn, r.packets = s.nextPSN, uint32(max(1, roundUp(r.size, q.mtu())/q.mtu()))
 		s.nextPSN = (r.psn + r.packets) & mask24
+		if faults := &q.adapter.faults; faults.pause.strikes(q) {
+			q.adapter.port.beginPause(faults.pausePriority, faults.pauseTime)
+		}
 		if s.sent == 0 && r.packets > 1 && q.peer() != nil && q.adapter.faults.slow.strikes(q) {
 			q.pace(r, 0, q.adapter.faults.packetTime)
 			return
 		}
+	}
+	if q.awaitPause() {
+		return
 	}
 	s.sent++
 	q.context.Set("next_send_psn", uint64(r.psn+r.packets))

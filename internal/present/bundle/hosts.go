@@ -9,6 +9,7 @@ import (
 
 	"github.com/rdmatrace/rdmatrace/internal/analyse/diagnose"
 	"github.com/rdmatrace/rdmatrace/internal/analyse/merge"
+	"github.com/rdmatrace/rdmatrace/internal/analyse/model"
 	"github.com/rdmatrace/rdmatrace/internal/present/redact"
 )
 
@@ -106,6 +107,11 @@ func movedCounters(host *merge.Host) []string {
 			if step.QPN == 0 {
 				sums[step.Name] += step.Delta
 			}
+		}
+		onPort := model.DeviceSubject(port.Device).QP
+		onPort.Attr.Port = port.Number
+		for _, step := range host.LinkSteps(onPort, model.Span{Start: host.Start, End: host.End}) {
+			sums[step.Name] += step.Delta
 		}
 		var moved []string
 		for _, name := range slices.Sorted(maps.Keys(sums)) {

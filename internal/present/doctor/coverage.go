@@ -20,8 +20,8 @@ type Coverage struct {
 func (r *Report) coverageOf(device *facts.Device) Coverage {
 	none := []rules.Cause{}
 	c := Coverage{device.Name, none, none, none, none}
-	// Any period says that queues and threads are sampled.
-	plain := event.Meta{Host: r.Host, Probes: r.Probes, QueuePeriod: 1, ThreadPeriod: 1}
+	// Any period says that queues, threads and links are sampled.
+	plain := event.Meta{Host: r.Host, Probes: r.Probes, QueuePeriod: 1, ThreadPeriod: 1, LinkPeriod: 1}
 	if len(r.Probes) == 0 {
 		for _, group := range event.ProbeGroups {
 			plain.Probes = append(plain.Probes, event.Probe{Group: group, Method: "assumed"})

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/rdmatrace/rdmatrace/internal/analyse/rules"
 	"github.com/rdmatrace/rdmatrace/internal/schema/event"
 	"github.com/rdmatrace/rdmatrace/internal/schema/facts"
 )
@@ -77,16 +78,15 @@ func (r *Report) checkPorts(device *facts.Device) {
 	}
 }
 
-func isRoutable(gid facts.GID) bool { return !strings.HasPrefix(gid.Address, "fe80:") }
+func isRoutable(gid facts.GID) bool { return !gid.LinkLocal() }
 
 func (r *Report) checkPlacement(device *facts.Device) {
 	pci := device.PCI
 	if pci == nil {
 		return
 	}
-	if pci.Link != "" && pci.MaxLink != "" && pci.Link != pci.MaxLink {
-		r.warn(device.Name, "if its bandwidth falls short, move it to a slot that matches",
-			"its PCIe link runs at %s, and could do %s", pci.Link, pci.MaxLink)
+	if slow := rules.CheckPCIe(device); slow != nil {
+		r.warn(device.Name, slow.Remedy(), "%s", slow.Saw())
 	}
 	// mlx5 spreads a vector over every CPU by design, so only a whole set on the far side is a mistake.
 	near := func(irq facts.IRQ) bool { return overlap(irq.CPUs, pci.LocalCPUs) }

@@ -126,6 +126,7 @@ func writeDevice(p *page, device *facts.Device, coverage Coverage) {
 	for _, port := range device.Ports {
 		p.row(fmt.Sprintf("port %d", port.Number), port.State, port.LinkLayer, port.Rate, port.Interface,
 			unlessZero("LID", port.LID), unlessZero("MTU", port.MTU))
+		p.row("flow control", port.DescribeFlowControl())
 	}
 	p.row("can confirm", names(coverage.Confirmed)...)
 	p.row("likely at best", names(coverage.Likely)...)

@@ -131,7 +131,7 @@ func Routine(host *merge.Host, e *trace.Event) bool {
 		return event.As[event.Completion](e).Status == event.StatusSuccess
 	case event.KindStack:
 		return event.As[event.Stack](e).Sampled != 0
-	case event.KindNotify, event.KindMark, event.KindSample, event.KindHistogram, event.KindCPUUse:
+	case event.KindNotify, event.KindMark, event.KindSample, event.KindLinkReading, event.KindHistogram, event.KindCPUUse:
 		return true
 	}
 	return false

@@ -176,14 +176,14 @@ func (s *laneSet) ofEntry(host *merge.Host, cq, qpn int64) *lane {
 func keyByFields(host *merge.Host, kind *fields.Kind, e *trace.Event) laneKey {
 	value := func(field string) int64 { return kind.Value(e, field) }
 	switch {
-	case e.Kind == event.KindCounter:
+	case e.Kind == event.KindCounter || e.Kind == event.KindLinkCounter:
 		key := keyOf(host, counter, scope.Device, value("device"))
 		if key.port = value("port"); value("qpn") != 0 {
 			key = qpKey(host, value("device"), value("qpn"))
 		}
 		key.role, key.name = counter, e.Text
 		return key
-	case e.Kind == event.KindSample:
+	case e.Kind == event.KindSample || e.Kind == event.KindLinkReading:
 		key := keyOf(host, readings, scope.Device, value("device"))
 		key.port = value("port")
 		return key

@@ -207,6 +207,8 @@ func labelOf(kind *fields.Kind, e *placed) label {
 		return label{Text: off.Reason.String(), Tone: "fault"}
 	case event.KindCounter:
 		return label{Text: fmt.Sprintf("%+d in this window", event.As[event.Counter](&e.Event).Delta), Tone: "fault", Pale: true}
+	case event.KindLinkCounter:
+		return label{Text: fmt.Sprintf("%+d in this window", event.As[event.LinkCounter](&e.Event).Delta), Tone: "waiting", Pale: true}
 	case event.KindLost:
 		return label{Text: "events lost", Tone: "waiting", Pale: true}
 	case event.KindAsync:
@@ -224,7 +226,7 @@ func labelOf(kind *fields.Kind, e *placed) label {
 }
 
 var plainWords = map[trace.Kind]string{
-	event.KindSample: "counters read", event.KindCQState: "inspected", event.KindCQ: "created", event.KindQP: "created",
+	event.KindSample: "counters read", event.KindLinkReading: "link read", event.KindCQState: "inspected", event.KindCQ: "created", event.KindQP: "created",
 	event.KindQPAttr: "attributes", event.KindCQDestroy: "destroyed", event.KindQPDestroy: "destroyed", event.KindCMAddress: "address",
 	event.KindQPLimits: "attributes", event.KindChannelLook: "inspected", event.KindUnmapped: "a registered region is unmapped",
 }

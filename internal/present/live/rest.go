@@ -14,7 +14,7 @@ func (w *Watcher) stirs(e *trace.Event) bool {
 	if changesPairs(e.Kind) {
 		w.job = nil
 	}
-	return e.Kind != event.KindSample && (w.stirred != 0 || !harmless(e))
+	return e.Kind != event.KindSample && e.Kind != event.KindLinkReading && (w.stirred != 0 || !harmless(e))
 }
 
 // harmless is true of events which, however many come, make no finding by themselves.

@@ -64,7 +64,11 @@ func (p *painter) draw(e *trace.Event) {
 		p.drawCounter(e)
 	case event.KindLost:
 		p.slice(p.group.track("Recorder"), e.Time-event.As[event.Lost](e).Window, e.Time, describe("events lost", kind, e))
-	case event.KindSample:
+	case event.KindLinkCounter:
+		step := event.As[event.LinkCounter](e)
+		track := p.group.track(fmt.Sprintf("Counter %s, %s port %d", e.Text, p.host.DeviceName(step.Device), step.Port))
+		p.slice(track, e.Time-step.PreviousAge, e.Time, describe(fmt.Sprintf("%+d", step.Delta), kind, e))
+	case event.KindSample, event.KindLinkReading:
 		p.slice(p.group.track("Counters read"), e.Time, e.Time, describe(kind.Name, kind, e))
 	case event.KindFacts, event.KindDeviceAdded, event.KindHistogram:
 		// Their text is long, and is for programs.

@@ -132,7 +132,7 @@ func (r *Redactor) copyEvents(out *trace.Writer, in *trace.Reader) error {
 
 func (r *Redactor) eventText(e *trace.Event) string {
 	switch e.Kind {
-	case event.KindCounter, event.KindHistogram, event.KindLost, event.KindCommands:
+	case event.KindCounter, event.KindLinkCounter, event.KindHistogram, event.KindLost, event.KindCommands:
 		return e.Text
 	case event.KindKernelQP:
 		return r.module(e.Text)

@@ -254,7 +254,7 @@ func (s Set) Concerns(host *merge.Host, kind *fields.Kind, e *trace.Event) bool 
 		return s.has(host, Connection, value("conn"))
 	case event.KindExit:
 		return s.has(host, Thread, value("tid")) || s.has(host, Process, value("tid"))
-	case event.KindCounter, event.KindAsync, event.KindSample:
+	case event.KindCounter, event.KindLinkCounter, event.KindAsync, event.KindSample:
 		if value("qpn") == 0 && value("cq") == 0 {
 			return s.has(host, Device, value("device"))
 		}

@@ -56,7 +56,7 @@ func (n *narrator) learn(e *trace.Event) {
 func silent(e *trace.Event) bool {
 	switch e.Kind {
 	case event.KindProcess, event.KindThread, event.KindStack, event.KindSample, event.KindHistogram, event.KindFacts, event.KindDeviceAdded,
-		event.KindLost, event.KindConnection, event.KindCMAddress, event.KindPoster:
+		event.KindLost, event.KindLinkReading, event.KindConnection, event.KindCMAddress, event.KindPoster:
 		return true
 	}
 	return fields.BeginsState(e)
@@ -95,6 +95,9 @@ func (n *narrator) tell(e *trace.Event) []line {
 		n.tellMark(event.As[event.Mark](e))
 	case event.KindCounter:
 		n.tellCounter(event.As[event.Counter](e), e.Text)
+	case event.KindLinkCounter:
+		step := event.As[event.LinkCounter](e)
+		n.tellCounter(&event.Counter{Device: step.Device, Port: step.Port, Delta: step.Delta, PreviousAge: step.PreviousAge}, e.Text)
 	case event.KindCM:
 		step := event.As[event.CM](e)
 		n.say(0, cmp.Or(n.connections[step.Conn], "connection"), "%s", diagnose.DescribeCM(*step))

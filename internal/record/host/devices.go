@@ -5,6 +5,7 @@ package host
 import (
 	"cmp"
 	"errors"
+	"io/fs"
 	"maps"
 	"net/netip"
 	"path"
@@ -82,7 +83,22 @@ func (s system) adapter(_ rdmaNetlink, device *facts.Device) {
 	if s.exists(parent, "numa_node") {
 		device.PCI.NUMANode = s.number(parent, "numa_node")
 	}
+	s.findNarrowBridge(device.PCI)
 	device.IRQs = s.irqs(parent)
+}
+
+// findNarrowBridge leaves a virtual machine's bridges alone, since their links are made up.
+func (s system) findNarrowBridge(pci *facts.PCI) {
+	const folder = "sys/bus/pci/devices"
+	if slices.Contains(strings.Fields(valueOf(s.firstCPU(), "flags", ":")), "hypervisor") {
+		return
+	}
+	way, _ := fs.ReadLink(s.files, path.Join(folder, pci.Address))
+	for bridge := range strings.SplitSeq(path.Dir(way), "/") {
+		if link := s.pcieLink(path.Join(folder, bridge), "current"); link != "" && facts.Gigabits(link) < facts.Gigabits(pci.Narrowest()) {
+			pci.Bridge, pci.BridgeLink = bridge, link
+		}
+	}
 }
 
 // pcieLink gives "" for a virtual function, which has no link of its own.
@@ -139,7 +155,37 @@ func (s system) ports(link rdmaNetlink, device *facts.Device) {
 		if port.LinkLayer == "Ethernet" && slices.ContainsFunc(port.GIDs, isRoCEv2) {
 			port.MTU = roceMTU(port.InterfaceMTU)
 		}
+		if port.LinkLayer == "Ethernet" {
+			s.addEthernet(device, &port)
+		}
 		device.Ports = append(device.Ports, port)
+	}
+}
+
+func (s system) addEthernet(device *facts.Device, port *facts.Port) {
+	maps.Copy(port.Counters, s.linkCounters(device, port))
+	if driver.Named(device.Driver).CountsPauses && port.Interface != "" {
+		port.FlowControl = s.ethernet.flowControl(port.Interface)
+	}
+	if port.FlowControl != nil {
+		_, port.FlowControl.Global = port.Counters["rx_global_pause"]
+	}
+	// A VLAN's GIDs have an interface of their own.
+	addresses := map[string][]netip.Prefix{}
+	for i := range port.GIDs {
+		gid := &port.GIDs[i]
+		if gid.LinkLocal() {
+			continue
+		}
+		name := s.text(portFolder(device.Name, port.Number), "gid_attrs/ndevs", decimal(gid.Index))
+		if _, asked := addresses[name]; !asked {
+			addresses[name] = s.ethernet.addresses(name)
+		}
+		for _, address := range addresses[name] {
+			if address.Addr() == gid.IP() {
+				gid.PrefixLength = int64(address.Bits())
+			}
+		}
 	}
 }
 
@@ -149,7 +195,7 @@ func stateName(text string) string {
 	return name
 }
 
-func isRoCEv2(gid facts.GID) bool { return gid.Type == "RoCE v2" }
+func isRoCEv2(gid facts.GID) bool { return gid.Type == facts.RoCEv2 }
 
 // roceMTU is the largest path MTU that fits an Ethernet frame, as the kernel's iboe_get_mtu has it.
 func roceMTU(ethernet int64) int64 {

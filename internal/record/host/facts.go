@@ -45,7 +45,7 @@ func (s system) facts() (facts.Host, error) {
 		KernelOptions: s.kernelOptions(),
 		RDMACore:      s.rdmaCoreVersion(),
 		Modules:       s.modules(),
-		CPUModel:      s.cpuModel(),
+		CPUModel:      valueOf(s.firstCPU(), "model name", ":"),
 		NUMANodes:     s.numaNodes(),
 		Governors:     s.governors(),
 		IdleDriver:    s.text(cpuFolder, "cpuidle/current_driver"),
@@ -67,15 +67,15 @@ func (s system) kernelOptions() []string {
 	return options
 }
 
-// cpuModel reads only the first CPU's entry: the kernel makes up the rest on demand, and slowly.
-func (s system) cpuModel() string {
+// firstCPU reads only the start of /proc/cpuinfo: the kernel makes up the rest on demand, and slowly.
+func (s system) firstCPU() string {
 	file, err := s.files.Open("proc/cpuinfo")
 	if err != nil {
 		return ""
 	}
 	defer file.Close()
-	head, _ := io.ReadAll(io.LimitReader(file, 512))
-	return valueOf(string(head), "model name", ":")
+	head, _ := io.ReadAll(io.LimitReader(file, 2048))
+	return string(head)
 }
 
 // countCPUs counts the members of a list such as 0-3,8.

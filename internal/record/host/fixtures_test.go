@@ -183,7 +183,7 @@ type fakeSet struct {
 const fakeIndex = 3
 
 func (k *fakeKernel) on(files fs.FS) system {
-	return system{files, func() (rdmaNetlink, error) { return k, nil }, k.ledgers}
+	return system{files, func() (rdmaNetlink, error) { return k, nil }, k.ledgers, fakeEthernet{}}
 }
 
 func (k *fakeKernel) Close() error        { return nil }

@@ -31,6 +31,7 @@ var (
 	qpcGIDIndex     = bitField{primaryPath + 0x48, 8}
 	qpcTrafficClass = bitField{primaryPath + 0x64, 8}
 	qpcRemoteGID    = bitField{primaryPath + 0x80, 128}
+	qpcDSCP         = bitField{primaryPath + 0x10a, 6}
 	qpcEthPriority  = bitField{primaryPath + 0x121, 3}
 	qpcServiceLevel = bitField{primaryPath + 0x124, 4}
 	qpcRetryCount   = bitField{0x38d, 3}
@@ -90,6 +91,10 @@ func (c mlx5Context) addTo(attr *event.QPAttr, byLID bool) string {
 	attr.MinRNRTimer = c.get(qpcMinRNRTimer)
 	attr.GIDIndex = c.get(qpcGIDIndex)
 	attr.TrafficClass = c.get(qpcTrafficClass)
+	// RoCE v2 takes its DSCP from a field of its own, and UCX sets only that.
+	if dscp := c.get(qpcDSCP); !byLID && dscp != 0 {
+		attr.TrafficClass = dscp<<2 | attr.TrafficClass&3
+	}
 	attr.ServiceLevel = c.get(qpcEthPriority)
 	if byLID {
 		attr.DestLID, attr.ServiceLevel = c.get(qpcRemoteLID), c.get(qpcServiceLevel)

@@ -53,7 +53,7 @@ func (s system) needPrivileges() Requirement {
 	effective, _ := strconv.ParseUint(valueOf(s.text("proc/self/status"), "CapEff", ":"), 16, 64)
 	has := func(capability int) bool { return effective&(1<<capability) != 0 }
 	switch {
-	case s.inUserNamespace():
+	case s.inUserNamespace("proc/self"):
 		r.Problem = "too few privileges to load probes (capabilities in a user namespace do not count)"
 		r.Remedy = "run rdmatrace as root outside the container, where it can record with -p or -a"
 	case has(unix.CAP_SYS_ADMIN):
@@ -68,9 +68,9 @@ func (s system) needPrivileges() Requirement {
 	return r
 }
 
-func (s system) inUserNamespace() bool {
+func (s system) inUserNamespace(process string) bool {
 	const identity = "0 0 4294967295"
-	return s.exists("proc/self/uid_map") && strings.Join(strings.Fields(s.text("proc/self/uid_map")), " ") != identity
+	return s.exists(process, "uid_map") && strings.Join(strings.Fields(s.text(process, "uid_map")), " ") != identity
 }
 
 func (s system) needBTF() Requirement {

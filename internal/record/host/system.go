@@ -43,9 +43,10 @@ type system struct {
 	dial  func() (rdmaNetlink, error)
 	// ledgerFolders are where a recorder may keep its ledger, best first. A reboot empties them.
 	ledgerFolders []string
+	ethernet      ethernet
 }
 
-var local = system{os.DirFS("/"), func() (rdmaNetlink, error) { return nldev.Dial() }, []string{"/run", "/dev/shm"}}
+var local = system{os.DirFS("/"), func() (rdmaNetlink, error) { return nldev.Dial() }, []string{"/run", "/dev/shm"}, kernelEthernet{}}
 
 var errNoRDMA = errors.New("the kernel's RDMA core is not loaded")
 

@@ -21,6 +21,8 @@ type Driver struct {
 	DeliveryProbes string
 	// ReadableQueues is true if the recorder can decode the memory of its queues.
 	ReadableQueues bool
+	// CountsPauses is true if its Ethernet ports have the ethtool statistics of LinkCounters, and sort QPs as facts.Port.ClassOf does.
+	CountsPauses bool
 	// QueueModule is the module whose private structures lead to those queues. Unlike the core's, they cannot be measured.
 	QueueModule string
 	Counters    map[string]Meaning

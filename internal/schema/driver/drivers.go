@@ -12,7 +12,7 @@ var drivers = map[string]*Driver{
 }
 
 var mlx5 = Driver{
-	DeliveryProbes: event.SeesMlx5, ReadableQueues: true,
+	DeliveryProbes: event.SeesMlx5, ReadableQueues: true, CountsPauses: true,
 	// As published for ConnectX-5 and -6 on RoCE, with the firmware's defaults.
 	Timers: Timers{LowestACKCode: 16, ACKFactor: 2, FirstAdaptiveResend: 70 * time.Millisecond},
 	Quirks: Quirks{

@@ -82,6 +82,8 @@ var kinds = []kindInfo{
 	describe[Datagram]("datagram", ""),
 	describe[MemoryLimit]("memory_limit", ""),
 	describe[Unmapped]("unmapped", ""),
+	describe[LinkCounter]("link_counter", "name"),
+	describe[LinkReading]("link_reading", ""),
 	describe[Poster]("poster", ""),
 	describe[CPUUse]("cpu_use", ""),
 	describe[LockWait]("lock_wait", ""),

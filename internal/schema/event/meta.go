@@ -19,6 +19,8 @@ type Meta struct {
 	// Stall is the threshold that the recorder used for stacks, CQ states and extra samples.
 	Stall         int64 `json:"stall_ns"`
 	CounterPeriod int64 `json:"counter_period_ns"`
+	// LinkPeriod is how often pause, discard, link and PCIe counters were read. 0 is never.
+	LinkPeriod int64 `json:"link_period_ns,omitempty"`
 	// QueuePeriod is how often queues were read, and ThreadPeriod the threads of quiet processes. 0 is never.
 	QueuePeriod    int64      `json:"queue_period_ns"`
 	ThreadPeriod   int64      `json:"thread_period_ns"`

@@ -89,6 +89,9 @@ type PCI struct {
 	// Link is what was negotiated and MaxLink what the adapter can do, such as "16.0 GT/s x16".
 	Link    string `json:"link,omitempty"`
 	MaxLink string `json:"max_link,omitempty"`
+	// Bridge is the address of one on the way to the CPU whose link, BridgeLink, is slower than the adapter's own.
+	Bridge     string `json:"bridge,omitempty"`
+	BridgeLink string `json:"bridge_link,omitempty"`
 	// NUMANode is -1 where the firmware names none.
 	NUMANode  int64  `json:"numa_node"`
 	LocalCPUs string `json:"local_cpus,omitempty"`
@@ -110,7 +113,7 @@ type Port struct {
 	LMC int64 `json:"lmc"`
 	// GIDs holds the entries of the GID table that are in use.
 	GIDs []GID `json:"gids"`
-	// Counters holds every hardware counter that the port has.
+	// Counters holds every hardware counter that the port has, and its interface's of pauses, discards, the link and PCIe.
 	Counters map[string]uint64 `json:"counters"`
 
 	// State is DOWN, INIT, ARMED or ACTIVE. PhysicalState is LinkUp, Polling, Disabled, ...
@@ -124,6 +127,8 @@ type Port struct {
 	// Interface is the port's Ethernet or IPoIB interface.
 	Interface    string `json:"interface,omitempty"`
 	InterfaceMTU int64  `json:"interface_mtu,omitempty"`
+	// FlowControl is nil where it is not known.
+	FlowControl *FlowControl `json:"flow_control,omitempty"`
 }
 
 // GID is an entry of a port's GID table.
@@ -132,6 +137,8 @@ type GID struct {
 	// Address is as netip.Addr prints it, such as ::ffff:192.0.2.1.
 	Address string `json:"address"`
 	Type    string `json:"type,omitempty"`
+	// PrefixLength is that of its IP address's subnet, on Ethernet.
+	PrefixLength int64 `json:"prefix_length,omitempty"`
 }
 
 // Closing is a machine at the end of a recording.
@@ -145,6 +152,16 @@ func (h *Host) Device(index int64) *Device {
 	for i := range h.Devices {
 		if h.Devices[i].Index == index {
 			return &h.Devices[i]
+		}
+	}
+	return nil
+}
+
+// Port finds a port by its number, or gives nil.
+func (d *Device) Port(number int64) *Port {
+	for i := range d.Ports {
+		if d.Ports[i].Number == number {
+			return &d.Ports[i]
 		}
 	}
 	return nil

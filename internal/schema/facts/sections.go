@@ -117,6 +117,7 @@ func (d *Device) section() Section {
 	if d.PCI.MaxLink != d.PCI.Link {
 		s.add("PCIe link at best", d.PCI.MaxLink)
 	}
+	s.add("PCIe link of bridge "+d.PCI.Bridge, d.PCI.BridgeLink)
 	if d.PCI.NUMANode >= 0 {
 		s.add("NUMA node", strconv.FormatInt(d.PCI.NUMANode, 10))
 	}
@@ -144,6 +145,7 @@ func (p *Port) section(title string, after *Port) Section {
 	s.addNumber("MTU", p.MTU)
 	s.add("Interface", p.Interface)
 	s.addNumber("Interface MTU", p.InterfaceMTU)
+	s.add("Flow control", p.DescribeFlowControl())
 	s.addNumber("LID", p.LID)
 	s.addNumber("LMC", p.LMC)
 	for _, gid := range p.GIDs {

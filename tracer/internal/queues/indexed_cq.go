@@ -62,7 +62,7 @@ func (c *indexedCQ) numberOf(word uint32) uint32 {
 	if c.place.PID != 0 {
 		return word
 	}
-	for _, qp := range c.qps {
+	for _, qp := range c.qps.all {
 		if uint32(qp.Handle) == word {
 			return uint32(qp.QPN)
 		}
