@@ -20,7 +20,8 @@ func (w *Watcher) stirs(e *trace.Event) bool {
 // harmless is true of events which, however many come, make no finding by themselves.
 func harmless(e *trace.Event) bool {
 	switch e.Kind {
-	case event.KindAbsence, event.KindProcess, event.KindThread, event.KindStack, event.KindCQ, event.KindQP, event.KindReceiveQueue:
+	case event.KindAbsence, event.KindProcess, event.KindThread, event.KindStack, event.KindCQ, event.KindQP, event.KindReceiveQueue,
+		event.KindKernelQP, event.KindServes:
 		return true
 	case event.KindQPAttr:
 		return event.As[event.QPAttr](e).State != event.StateError

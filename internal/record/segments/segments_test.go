@@ -176,6 +176,26 @@ func TestEachSegmentOpensAloneWithItsObjectsAndItsHang(t *testing.T) {
 	}
 }
 
+func TestASegmentRestatesAKernelClient(t *testing.T) {
+	client, _ := tracetest.Loopback("mlx5")
+	recording := tracetest.Record(t, client.Sampled().InKernel("nvme_rdma", "softirq").Does("20us serves service=nvme names=nvme3",
+		tracetest.Stands("commands", 1000, 0, "waiting=2 disks=nvme3n1")))[0]
+	r := newRig(t, t.TempDir(), 1<<20, recording.Meta)
+	r.add(recording.Events...)
+	for at := hour / 2; at <= 3*hour/2; at += hour / 2 {
+		r.add(event.New(at, event.Sample{Port: 1}))
+	}
+	r.finish()
+
+	summary, findings := diagnoseAlone(t, tracesIn(r.path)[1])
+	if qp := summary.QPs[0]; qp.Comm != "nvme_rdma" || !qp.OfKernel() || !slices.Equal(qp.Client.Names, []string{"nvme3"}) {
+		t.Errorf("the QP is %+v", qp)
+	}
+	if len(findings) != 1 || !findings[0].Ongoing || findings[0].Start > int64(time.Second) {
+		t.Errorf("the commands that wait gave %+v", findings)
+	}
+}
+
 func TestSegmentsJoinIntoTheStreamThatWasWritten(t *testing.T) {
 	paths, _ := filepath.Glob("../../analyse/diagnose/testdata/corpus/*.rdt")
 	var segments int

@@ -57,6 +57,8 @@ func (s *standing) add(e *trace.Event) {
 		s.addOfObject(e)
 	case event.KindSendQueue, event.KindReceiveQueue, event.KindCompletionQueue, event.KindErrorEntry:
 		s.addReading(e)
+	case event.KindKernelQP, event.KindServes, event.KindCommands:
+		s.addOfClient(e)
 	case event.KindConnection, event.KindCMAddress, event.KindCM, event.KindUnread:
 		s.addOfConnection(e)
 	case event.KindDeviceAdded, event.KindDeviceRemoved, event.KindAsync:
@@ -139,7 +141,7 @@ func (s *standing) addOfObject(e *trace.Event) {
 		attr := event.As[event.QPAttr](e)
 		qp := ofQP(attr.Device, attr.QPN)
 		if attr.Observed == 0 && attr.Mask&event.AttrState != 0 && attr.State == event.StateReset {
-			s.drop(qp, func(k kept) bool { return k.Kind != event.KindQP })
+			s.drop(qp, func(k kept) bool { return k.Kind != event.KindQP && k.Kind != event.KindKernelQP })
 		}
 		s.amend(qp, attr.Mask<<8|int64(attr.State)<<1|attr.Observed, e)
 	case event.KindQPLimits:
@@ -170,6 +172,17 @@ func (s *standing) addReading(e *trace.Event) {
 	}
 }
 
+func (s *standing) addOfClient(e *trace.Event) {
+	switch e.Kind {
+	case event.KindKernelQP:
+		s.amend(ofQP(event.As[event.KernelQP](e).Device, event.As[event.KernelQP](e).QPN), 0, e)
+	case event.KindServes:
+		s.amend(ofQP(event.As[event.Serves](e).Device, event.As[event.Serves](e).QPN), 0, e)
+	case event.KindCommands:
+		s.addState(ofQP(event.As[event.Commands](e).Device, event.As[event.Commands](e).QPN), e)
+	}
+}
+
 // addState keeps a state's first event, which dates it, and the latest of those that only replace its depths.
 func (s *standing) addState(of owner, e *trace.Event) {
 	const first, latest = 0, 1
@@ -191,6 +204,8 @@ func ageOf(e *trace.Event) int64 {
 		return event.As[event.ReceiveQueue](e).SinceAge
 	case event.KindCompletionQueue:
 		return event.As[event.CompletionQueue](e).SinceAge
+	case event.KindCommands:
+		return event.As[event.Commands](e).SinceAge
 	}
 	return 0
 }
