@@ -179,7 +179,7 @@ func (t *Tracer) open(out io.Writer, options Options) (err error) {
 	}
 	t.meta.Start, t.meta.WallStart = now(), time.Now().UnixNano()
 	if t.store != nil {
-		t.meta.Segment = &event.Segment{Run: t.meta.ID}
+		t.meta.Segment = &event.Segment{Run: t.meta.ID, Spells: true}
 		t.file, err = output.NewStream(t.store, t.meta, options.Watch)
 	} else {
 		t.file, err = output.NewFile(out, t.meta, options.MaxSize, options.Watch)

@@ -36,8 +36,8 @@ func newWatchCommand() *cobra.Command {
 		Long: "Record every process into a folder of bounded size, until a signal ends it. While all is well there is no\n" +
 			"probe on the data path. Each finding gets a line on the standard error, and 'rdmatrace report DIR' has the rest.",
 		Example: "  sudo rdmatrace watch --dir /var/lib/rdmatrace\n" +
-			"  sudo rdmatrace watch --dir /var/lib/rdmatrace --on-finding 'mail -s stall root' \\\n" +
-			"      --metrics /var/lib/prometheus/node-exporter/rdmatrace.prom",
+			"  sudo rdmatrace watch --dir /var/lib/rdmatrace --on-finding /usr/local/bin/page-us\n" +
+			"  sudo rdmatrace watch --dir /var/lib/rdmatrace --metrics /var/lib/prometheus/node-exporter/rdmatrace.prom",
 		Args: cobra.NoArgs,
 		RunE: w.run,
 	}

@@ -97,7 +97,7 @@ func (c *Coverage) describeProbes() {
 
 func (c *Coverage) describeSpells() {
 	host := c.Host
-	if !host.Watched() {
+	if !host.Meta.HasSpells() {
 		return
 	}
 	attached := "were never attached"
@@ -137,7 +137,7 @@ func (c *Coverage) describeDevice(device int64) {
 	case host.Sight(model.DeviceSubject(device), model.Resends, model.Instant(host.Start)).Gap == model.GapNewDevice:
 		c.Unseen = append(c.Unseen, name+": its retries and completions, since it was not listed when the recording began.")
 		return
-	case !host.Watched() && levelOn(host, device, model.Completions) > model.Unseen:
+	case !host.Meta.HasSpells() && levelOn(host, device, model.Completions) > model.Unseen:
 		c.Seen = append(c.Seen, title+": every completion and retry, for each QP.")
 		return
 	case seesRetries(host, device):

@@ -56,7 +56,7 @@ func (b *blindSpots) add(host *merge.Host) {
 		b.stepped = b.stepped || slices.ContainsFunc(port.Steps, evidence.IsRetry)
 	}
 	for _, qp := range host.QPs {
-		if polled := qp.Retries() && (qp.Polled() || host.Watched()); polled && wasRead(host, qp) {
+		if polled := qp.Retries() && (qp.Polled() || host.Meta.HasSpells()); polled && wasRead(host, qp) {
 			b.shortestStop = max(b.shortestStop, shortestStop(host), host.Threshold)
 		} else if polled {
 			b.polled++

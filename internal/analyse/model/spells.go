@@ -35,7 +35,7 @@ func (q *QP) dropUnfinishedRetries(time, pause int64) {
 // joinedLate reports whether a watch's probes have missed the start of what a QP is doing. They may then take
 // a resend for a first transmission, or an RNR wait for a timeout.
 func (s *Summarizer) joinedLate(qp *QP) bool {
-	if !s.summary.Watched() {
+	if !s.summary.Meta.HasSpells() {
 		return false
 	}
 	spell, sends := s.summary.openSpell(), qp.Sends.Last()

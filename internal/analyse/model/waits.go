@@ -119,7 +119,7 @@ func (s *Summarizer) addCompletion(time int64, e *event.Completion) {
 		cq.sendsRunning = 1
 	}
 	if e.Status != event.StatusSuccess {
-		if e.Earlier == 0 && s.summary.Watched() {
+		if e.Earlier == 0 && s.summary.Meta.HasSpells() {
 			// A watch has not seen its earlier completions.
 			e = new(*e)
 			e.Earlier = event.Unknown

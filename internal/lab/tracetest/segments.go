@@ -22,7 +22,7 @@ func (r Recording) Segments(t testing.TB, folder string, length time.Duration) (
 	run, meta, rest := rand.Text(), r.Meta, r.Events
 	var standing []trace.Event
 	for index := 0; len(rest) > 0; index++ {
-		meta.ID, meta.Segment = rand.Text(), &event.Segment{Run: run, Index: int64(index)}
+		meta.ID, meta.Segment = rand.Text(), &event.Segment{Run: run, Index: int64(index), Spells: r.Meta.HasSpells()}
 		events := append(slices.Clone(standing), event.New(meta.Start, event.Restated{}))
 		for ; len(rest) > 0 && rest[0].Time < meta.Start+int64(length); rest = rest[1:] {
 			events, standing = append(events, rest[0]), stand(standing, rest[0])

@@ -13,7 +13,7 @@ import (
 // alertsOf plays a watch's recording, and gives the lines and the time that was counted for each cause.
 func alertsOf(t *testing.T, length time.Duration, ends ...tracetest.End) (lines []line, lost map[string]time.Duration) {
 	recording, lost := tracetest.Record(t, ends...)[0], map[string]time.Duration{}
-	recording.Meta.Stall, recording.Meta.Segment = int64(250*time.Millisecond), &event.Segment{}
+	recording.Meta.Stall, recording.Meta.Segment = int64(250*time.Millisecond), &event.Segment{Spells: true}
 	synctest.Test(t, func(t *testing.T) {
 		w, events := newWatcher(t, recording.Meta), recording.Events
 		for now := pollPeriod; now <= length; now += pollPeriod {

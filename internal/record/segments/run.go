@@ -67,7 +67,7 @@ func (r *Run) open() (err error) {
 	meta, header, now := r.meta, r.header, time.Now()
 	// The wall clock may have been set since the run began.
 	step := now.Round(0).Sub(r.began.Round(0)) - now.Sub(r.began)
-	meta.ID, meta.Segment = rand.Text(), &event.Segment{Run: r.meta.ID, Index: r.index}
+	meta.ID, meta.Segment = rand.Text(), &event.Segment{Run: r.meta.ID, Index: r.index, Spells: r.meta.HasSpells()}
 	meta.Start, meta.WallStart = r.reached, r.meta.WallStart+r.reached-r.meta.Start+int64(step)
 	if header.Meta, err = json.Marshal(meta); err != nil {
 		return fmt.Errorf("encode a segment's header: %w", err)

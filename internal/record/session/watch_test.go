@@ -37,7 +37,7 @@ func watchRecordings(t *testing.T, options WatchOptions, recordings ...tracetest
 	played := make(chan struct{})
 	w, err := startWatch(options, func(store tracer.Store, options tracer.Options) (io.Closer, error) {
 		recording := recordings[0]
-		recording.Meta.Segment, recording.Meta.Stall = &event.Segment{}, int64(250*time.Millisecond)
+		recording.Meta.Segment, recording.Meta.Stall = &event.Segment{Spells: true}, int64(250*time.Millisecond)
 		encoded, _ := json.Marshal(recording.Meta)
 		header := trace.Header{Kinds: event.Schemas(), Meta: encoded}
 		err, show := store.Begin(header), options.Watch(header)

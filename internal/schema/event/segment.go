@@ -18,6 +18,8 @@ type Segment struct {
 	Run string `json:"run"`
 	// Index counts the run's segments from 0. A number is missing where a segment was removed, or could not be written.
 	Index int64 `json:"index"`
+	// Spells is true if the detailed probes were attached only from one Detail to the next.
+	Spells bool `json:"spells"`
 }
 
 // Restated ends the start of a segment. The events before it are copies of earlier ones, with their first times,
@@ -42,12 +44,15 @@ func Detailed(group string) bool {
 	return false
 }
 
-// InSpells reports whether a group of probes was attached only from one Detail to the next.
-func (m *Meta) InSpells(group string) bool { return m.Segment != nil && Detailed(group) }
+// HasSpells reports whether some probes came and went.
+func (m *Meta) HasSpells() bool { return m.Segment != nil && m.Segment.Spells }
+
+// InSpells reports whether a group of probes is among those.
+func (m *Meta) InSpells(group string) bool { return m.HasSpells() && Detailed(group) }
 
 // SteadyProbes leaves out the probes that come in spells.
 func (m *Meta) SteadyProbes() []Probe {
-	if m.Segment == nil {
+	if !m.HasSpells() {
 		return m.Probes
 	}
 	return slices.DeleteFunc(slices.Clone(m.Probes), func(p Probe) bool { return Detailed(p.Group) })
