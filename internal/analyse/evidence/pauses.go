@@ -79,10 +79,15 @@ func (s *Stall) UnvouchedInPause() (found *Unvouched) {
 	for _, qp := range qps {
 		sends := qp.Sends.At(s.Middle())
 		if sends == nil || sends.Is.Motion != event.Still || sends.Is.Work != event.WorkUnknown || !qp.Retries() || 2*s.Overlap(sends.Span) < s.Duration() ||
-			sends.Since < s.Start-int64(2*samplingLag(s.Host)) || found != nil && sends.Since <= found.Start {
+			found != nil && sends.Since <= found.Start {
 			continue
 		}
-		u := &Unvouched{Span: model.Span{Start: sends.Since, End: min(sends.End, s.End)}, Sender: merge.End{Host: s.Host, QP: qp}, Sends: sends}
+		// Where both began before a stretch of a watch, they are taken to begin with it.
+		since := max(sends.Since, s.Host.Start)
+		if since < s.Start-int64(2*samplingLag(s.Host)) {
+			continue
+		}
+		u := &Unvouched{Span: model.Span{Start: since, End: min(sends.End, s.End)}, Sender: merge.End{Host: s.Host, QP: qp}, Sends: sends}
 		if u.Pauses = s.Job.PausesOf(u.Sender, u.Span); u.Pauses != nil && 2*u.Pauses[0].AtMost >= u.Duration() {
 			found = u
 		}
