@@ -49,15 +49,16 @@ func (p *Port) DescribeFlowControl() string {
 // Ranges writes sorted numbers like "3,24-31".
 func Ranges(numbers []int64) string {
 	var parts []string
-	for first, last := 0, 0; first < len(numbers); first = last + 1 {
-		for last = first; last+1 < len(numbers) && numbers[last+1] == numbers[last]+1; {
+	for len(numbers) > 0 {
+		last := 0
+		for last+1 < len(numbers) && numbers[last+1] == numbers[last]+1 {
 			last++
 		}
-		part := strconv.FormatInt(numbers[first], 10)
-		if last > first {
+		part := strconv.FormatInt(numbers[0], 10)
+		if last > 0 {
 			part += "-" + strconv.FormatInt(numbers[last], 10)
 		}
-		parts = append(parts, part)
+		parts, numbers = append(parts, part), numbers[last+1:]
 	}
 	return strings.Join(parts, ",")
 }
