@@ -59,7 +59,7 @@ test-newest:
 # docs/performance.md explains the figures.
 bench:
 	@scripts/deps bench
-	$(BENCH) -bench='Recording|Footprint|Calls|ConnectX|Queues|Watch|Storage' ./test
+	$(BENCH) -bench='Recording|Footprint|Calls|ConnectX|Queues|Watch|Storage|Link' ./test
 	$(BENCH) -bench=Report ./cmd/rdmatrace
 	$(BENCH) -bench=Merge ./cmd/rdmatrace
 	$(BENCH) -bench=Straggler ./cmd/rdmatrace

@@ -70,6 +70,20 @@ const recordingBenchmark = benchFunctions + `
 	cp full.rdt stalls.rdt /mnt
 `
 
+// The warming run's events are counted too.
+const mlx5RecordingBenchmark = benchFunctions + `
+	pingpong_ns 10 3 >/dev/null
+	echo untraced $(pingpong_ns 10000 3)
+	start full rdmatrace record -a -o full.rdt
+	pingpong_ns 10000 3 >/dev/null
+	echo traced $(pingpong_ns 20000 3)
+	stop full
+	cp full.rdt /mnt
+	start bpftrace bpftrace /mnt/waits.bt
+	echo bpftrace $(pingpong_ns 2000 3)
+	stop bpftrace
+`
+
 const footprintBenchmark = benchFunctions + `
 	start noisy rdmatrace record -a -o /mnt/noisy.rdt
 	pingpong_ns 20000 >/dev/null
@@ -100,6 +114,20 @@ func BenchmarkRecording(b *testing.B) {
 	b.ReportMetric(figure["workload.pingpong"]/figure["untraced.pingpong"], "workload/ibv_rc_pingpong")
 	countEvents(b, filepath.Join(shared, "full.rdt"))
 	countEvents(b, filepath.Join(shared, "stalls.rdt"))
+}
+
+func BenchmarkRecordingOfMlx5(b *testing.B) {
+	const rounds = 30000
+	shared := b.TempDir()
+	if err := os.CopyFS(shared, os.DirFS("testdata")); err != nil {
+		b.Fatal(err)
+	}
+	figure := measureInGuest(b, lab.Config{Kernel: lab.Linux61, Shared: shared, InstructionClock: true, Adapters: 1}, mlx5RecordingBenchmark)
+	perRound := float64(countEvents(b, filepath.Join(shared, "full.rdt"))) / rounds
+	b.ReportMetric(figure["traced"]/figure["untraced"], "pingpong-full/untraced")
+	b.ReportMetric(figure["bpftrace"]/figure["untraced"], "pingpong-bpftrace/untraced")
+	b.ReportMetric(perRound, "events/round")
+	b.ReportMetric((figure["traced"]-figure["untraced"])/perRound, "ns/event")
 }
 
 // BenchmarkFootprint uses the ordinary clock. Times from the instruction clock compress far too well.
