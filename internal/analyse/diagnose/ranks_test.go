@@ -108,6 +108,8 @@ func TestStraggler(t *testing.T) {
 		{"one runs while the job sets itself up", ranksOf(mesh, pollsIn(1000, 2000), pollsIn(1000, 2000), tracetest.Is("running drives=1 cq=0", 1000, 2000)),
 			"0 peer-late likely; 1 peer-late likely", ""},
 		{"on three hosts", ranksOf(spread, waits, waits, reads), behind2, "rank 2 on host3 held up 2 ranks"},
+		{"snapshots that barely overlap", ends{spread.Rank(0).Does(waits, "3s sample"), spread.Rank(1).Does(waits, "3s sample"), spread.Rank(2).Does(readsIn(2900, 0), jobEnds)},
+			behind2, "rank 2 on host3 held up 2 ranks for 3.15 s"},
 		{"with a message that it has not collected", ranksOf(mesh, waits, waits,
 			reads+tracetest.Stands("completion_queue", 1000, 0, fmt.Sprint("unpolled=1 receives=1 qpn=", mesh.QPN(2, 0)))), behind2, "1 completion lay in its CQ"},
 		{"late in every step", ranksOf(mesh, steps(pollsIn), steps(pollsIn), steps(readsIn)), behind2, "held up 2 ranks 3 times, for 3.00 s of a 6.00 s run (50%)"},

@@ -87,7 +87,10 @@ func (p *Party) usesQueuesAt(time int64) bool {
 // during is the part of a node that a wait overlaps, or else all of it, on its own host's clock.
 func (n *node) during(w *node) model.Span {
 	span, clock := n.span, n.party.Host.Clock
-	if w.span.Overlap(span) > 0 {
+	overlap := w.span.Overlap(span)
+	// How far two snapshots of one hang overlap is chance.
+	byChance := w.ongoing && n.ongoing && 2*overlap < min(span.Duration(), w.span.Duration())
+	if overlap > 0 && !byChance {
 		span = model.Span{Start: max(span.Start, w.span.Start), End: min(span.End, w.span.End)}
 	}
 	return model.Span{Start: clock.FromJob(span.Start), End: clock.FromJob(span.End)}
