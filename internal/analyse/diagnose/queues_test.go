@@ -139,6 +139,8 @@ func TestCompletionsThatNobodyCollects(t *testing.T) {
 	checkRules(t, []ruleCase{
 		{"the peer spins", ends{readServer.Does(lies, away), readClient.Does(spins)}, "server not-polling confirmed; client peer-late confirmed after server", "asleep in read|was busy waiting"},
 		{"the peer sleeps", ends{readServer.Does(lies, away), readClient.Does(sleepsArmed(940, 2060))}, "client peer-late confirmed after server; server not-polling confirmed", ""},
+		{"the spinning peer was last looked at early", ends{readServer.Does(lies, away), readClient.Does(is("polling drives=1", 1100, 0), "2300ms activity doing=unsampled before_age_ns=900ms")},
+			"server not-polling confirmed; client peer-late confirmed after server", "was busy waiting"},
 		{"its thread was not sampled", ends{readServer.Does(lies), readClient.Does(spins)}, "server not-polling likely; client peer-late likely after server", "not excluded: that its thread could not run"},
 
 		{"too short for its thread to be sampled", ends{readServer.Does(entries(1000, 1050, message)), readClient.Does(sleepsArmed(960, 1060))}, "client peer-late likely", ""},

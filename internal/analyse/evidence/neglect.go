@@ -58,10 +58,17 @@ func (j *Job) dependentOn(end merge.End, span model.Span) *Dependent {
 }
 
 // mostly finds the chief state of a thread of a process that was at something for at least half of a span, or nil.
+// Looks at a thread grow rare as its state lasts, so a state has its likeliest length here, as it has in a finding.
 func mostly(host *merge.Host, pid int64, span model.Span, test func(*model.Activity) bool) *model.State[model.Activity] {
 	if process := host.Processes[pid]; process != nil {
 		for _, thread := range process.Threads {
-			if 2*thread.Activities.TimeIn(span, test) >= span.Duration() {
+			var total time.Duration
+			for _, state := range thread.Activities.During(span) {
+				if test(&state.Is) {
+					total += span.Overlap(state.Likeliest())
+				}
+			}
+			if 2*total >= span.Duration() {
 				return thread.Activities.Chief(span, test)
 			}
 		}
