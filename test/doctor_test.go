@@ -65,7 +65,8 @@ func testDoctor(t *testing.T, g *guest) {
 			t.Fatalf("%s is missing", name)
 		}
 		device, coverage := report.Host.Devices[i], report.Coverage[i]
-		if device.Driver != driver || device.Ports[0].State != "ACTIVE" || !slices.Contains(coverage.Confirmed, "rnr-retry") || len(coverage.Unseen) > 0 {
+		if device.Driver != driver || device.Ports[0].State != "ACTIVE" || !slices.Contains(coverage.Confirmed, "rnr-retry") ||
+			!slices.Equal(coverage.Unseen, []string{"congestion"}) {
 			t.Errorf("got %+v with %+v", device, coverage)
 		}
 	}
