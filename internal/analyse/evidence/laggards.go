@@ -36,6 +36,8 @@ type Laggard struct {
 	OwesAnswer bool
 	// Uncollected counts the messages that lay in its CQs.
 	Uncollected int64
+	// Brief is true if samples would catch only some waits of this length.
+	Brief bool
 }
 
 // waitsWithin recognises a wait for another thread of the same process.
@@ -240,6 +242,7 @@ func (g *grapher) blame(c *cluster) (stalls []*Stall) {
 			n.party.team != nil && n.party.team.numbered() && !n.party.hidden() &&
 			(g.oddOnes[n.party.team] != n.party || !waitsWithin(&lag.Doing.Is))
 		n.stall = g.laggardStall(n, longest, lag)
+		lag.Brief = !n.stall.Ongoing && n.stall.Cost < 2*samplingLag(n.stall.Host)
 		stalls = append(stalls, n.stall)
 	}
 	return stalls

@@ -23,6 +23,7 @@ var (
 	tookOneMore = observed("took-one-more", "It had taken one message more from the process that waited than that had from it, as after a request.")
 	noAnswerDue = notExcluded("no-answer-due", "that the message needed no answer, and the other end was merely idle")
 	tiedByRanks = notExcluded("tied-by-ranks", "that the others waited for something else, since no visible QP leads from them to it")
+	missedLikes = notExcluded("missed-likes", "more waits as short as this one, since samples catch only some of them")
 	othersToo   = notExcluded("others-too", "that they also waited for a process that was not traced, or not sampled, or that ran and may have been waiting itself")
 )
 
@@ -33,6 +34,9 @@ func judgeStraggler(s *evidence.Stall) []Claim {
 	}
 	c := Claim{Share: s.Cost, Direct: lag.Certain, Culprit: s.Host, Facts: Facts{Lagged{occupied(lag.Occupation)}}}
 	c.describeWaiters(lag)
+	if lag.Brief {
+		c.add(missedLikes)
+	}
 	return []Claim{c}
 }
 
