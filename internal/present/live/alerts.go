@@ -13,7 +13,7 @@ import (
 
 // This file is for a watch, which tells of each finding once, and never of an idle peer.
 
-// causePatience is how long past the threshold a stall may wait for its cause, before it is told without one.
+// causePatience is how long past the threshold a stall may wait for a confirmed cause. Its thread's samples take that long.
 const causePatience = 300 * time.Millisecond
 
 // Alert is news of a finding. The finding is valid until the next call of Alerts.
@@ -100,7 +100,7 @@ func (a *alerts) consider(f *diagnose.Finding) (Alert, bool) {
 	// A finding loses or changes its cause as its evidence is forgotten.
 	fading := !f.Ongoing && f.End() < a.upTo-memory/2
 	if i < 0 {
-		if fading || f.Cause == rules.Undetermined && f.Ongoing && f.Duration < f.Host.Threshold+causePatience {
+		if fading || f.Confidence != diagnose.Confirmed && f.Ongoing && f.Duration < f.Host.Threshold+causePatience {
 			return Alert{}, false
 		}
 		if a.stalls == nil {

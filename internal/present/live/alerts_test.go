@@ -65,6 +65,16 @@ func TestAHangIsAlertedAgainOnlyForItsCause(t *testing.T) {
 	}
 }
 
+func TestAnAlertWaitsForItsThreadsSamples(t *testing.T) {
+	client, server := tracetest.Loopback("mlx5")
+	client = client.Sampled().Does(tracetest.Is("polling drives=1", 1000, 0))
+	server = server.Sampled().Does("2us process ranked=1 rank=7", tracetest.Stands("completion_queue", 1000, 0, "unpolled=1 receives=1"),
+		"1450ms activity doing=stopped drives=1 since_age_ns=450ms before_age_ns=450ms")
+	lines, _ := alertsOf(t, 5*time.Second, client, server)
+	wantLines(t, lines, "scheduler (confirmed): server")
+	wantLines(t, lines, ", rank 7)")
+}
+
 func TestIdlePeersAreNoAlert(t *testing.T) {
 	_, server := tracetest.Connect("mlx5")
 	asleep := fmt.Sprintf("1300ms waiting age_ns=300ms flags=%d", event.WaitSampled)

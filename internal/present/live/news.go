@@ -163,6 +163,8 @@ func subjectOf(f *diagnose.Finding) string {
 		who = f.Comm + " (kernel)"
 	} else if f.PID == 0 {
 		who = "one of several processes"
+	} else if f.Rank != nil {
+		who = fmt.Sprintf("%s (pid %d, tid %d, rank %d)", f.Comm, f.PID, f.TID, *f.Rank)
 	}
 	if f.Estimated {
 		length = "about " + length
