@@ -162,14 +162,15 @@ func verbScenarios(g *guest) []scenario {
 }
 
 // The ConnectX's cases cover the rules for counters. This covers Soft-RoCE's names, and its queues read as mlx5's are.
+// Only the driver's probes see the errors of a Soft-RoCE QP that is destroyed between two readings, so these QPs linger.
 func testCausesByCounters(t *testing.T, g *guest) {
 	playScenarios(t, g, "--no-driver-probes", []scenario{
 		play("rnr healthy"),
 		play("rnr late --late-ms 980", confirmed("rnr-retry", "rcvd_rnr_err rose by 2", "655.36 ms", "was empty")),
-		play("failure rnr-exceeded", confirmed("rnr-exceeded", "server (pid")),
-		play("failure peer-gone", confirmed("retry-exceeded", "Its entry in the CQ has status 12")),
+		play("failure rnr-exceeded --linger-ms 500", confirmed("rnr-exceeded", "server (pid")),
+		play("failure peer-gone --linger-ms 500", confirmed("retry-exceeded", "Its entry in the CQ has status 12")),
 		play("failure endless-retry", likely("retransmit", "completer_retry_err", "timeout 15 = 134.22 ms", "port-wide").hung()),
-		play("failure small-receive", confirmed("completion-error").after("server"), confirmed("completion-error").of("server")),
+		play("failure small-receive --linger-ms 500", confirmed("completion-error").after("server"), confirmed("completion-error").of("server")),
 		read("rings unsignalled", wantNothingOfUnsignalled),
 	})
 }
