@@ -2,6 +2,7 @@ package test
 
 import (
 	"encoding/json"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -66,7 +67,7 @@ func testDoctor(t *testing.T, g *guest) {
 		}
 		device, coverage := report.Host.Devices[i], report.Coverage[i]
 		if device.Driver != driver || device.Ports[0].State != "ACTIVE" || !slices.Contains(coverage.Confirmed, "rnr-retry") ||
-			!slices.Equal(coverage.Unseen, []string{"congestion"}) {
+			fmt.Sprint(coverage.Unseen) != "[congestion]" {
 			t.Errorf("got %+v with %+v", device, coverage)
 		}
 	}

@@ -82,7 +82,8 @@ func testRecorderOverflow(t *testing.T, g *guest) {
 		attach_recorder t -a
 		latepeer sleeper >sleeper & sleeper=$!
 		await grep client_waiting sleeper
-		await grep "pid $sleeper" t.log
+		noticed() { rdmatrace export --format jsonl t.rdt | grep "waiting.,.tid.:$sleeper,.verb.:.ibv_get_cq_event"; }
+		await noticed
 		kill -STOP $t
 		taskset -c 0 pingpong --iters 9000 >pingpong
 		kill -CONT $t
