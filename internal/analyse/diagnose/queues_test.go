@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/rdmatrace/rdmatrace/internal/lab/tracetest"
+	"github.com/rdmatrace/rdmatrace/internal/schema/event"
 )
 
 // These fixtures have readings of queue memory and of threads, on mlx5.
@@ -89,6 +90,10 @@ func TestQueuesThatStandStillInHealth(t *testing.T) {
 func TestAFailureIsConfirmedByItsEntry(t *testing.T) {
 	const gaveUp = "2050ms error_entry window_ns=100ms request=send status=12 vendor_syndrome=129 earlier=1 flushed=3"
 	const badKey = "1000ms error_entry window_ns=100ms request='RDMA write' status=10 vendor_syndrome=136"
+	olderKernel := localClient
+	olderKernel.Adjust = func(meta *event.Meta) {
+		delete(meta.Host.Devices[0].Ports[0].Counters, "req_transport_retries_exceeded")
+	}
 	checkRules(t, []ruleCase{
 		{"retries ran out", ends{readClient.Does(sends(1000, 0, oneSend), steps(1900, "local_ack_timeout_err"), gaveUp, "2051ms qp_destroy", steps(2100, "req_cqe_error"))},
 			"client retry-exceeded confirmed", "lasts 1100ms|vendor syndrome 129 (0x81), for the send between QP 17 at GID|and QP 18 at GID|3 more work requests"},
@@ -98,6 +103,9 @@ func TestAFailureIsConfirmedByItsEntry(t *testing.T) {
 			"client retry-exceeded confirmed", "lasts 990ms"},
 		{"the peer closes at the same time", ends{readLocalClient.Does(badKey, steps(1000, "req_cqe_error"), "1001ms qp_destroy"), readLocalServer.Does("1002ms qp_destroy")},
 			"client completion-error confirmed", "(0x88), for the RDMA write"},
+		{"the peer closes while the recorder is late", ends{olderKernel.Sampled().Does(sends(1000, 0, oneSend), gaveUp, "2090ms absence window_ns=60ms",
+			steps(2100, "local_ack_timeout_err"), steps(2100, "req_cqe_error"), "2150ms qp_destroy"), readLocalServer.Does("2140ms qp_destroy")},
+			"client retry-exceeded confirmed", ""},
 		{"the asynchronous event came first", ends{readClient.Does("950ms async code=IBV_EVENT_QP_FATAL qpn=17", badKey)}, "client completion-error confirmed", "(0x88)"},
 		{"flushes after a disconnect", ends{readClient.Does("950ms qp_attr state=ERR", "1000ms error_entry window_ns=100ms request=receive status=5")}, "", ""},
 	})

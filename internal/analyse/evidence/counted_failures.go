@@ -44,7 +44,8 @@ func (s failureSearch) byCounters(host *merge.Host) {
 			return cmp.Or(cmp.Compare(x.End, y.End), cmp.Compare(order[x.Meaning], order[y.Meaning]))
 		})
 		for _, step := range steps {
-			if status, count := s.failuresIn(host, port, step); count > 0 {
+			status, count := s.failuresIn(host, port, step)
+			if count -= s.shownByEntries(host, port, step, status); count > 0 {
 				s.findVictims(host, port, step, status, count)
 			}
 		}
@@ -75,6 +76,18 @@ func (s failureSearch) failuresIn(host *merge.Host, port *model.Port, step *mode
 	return status, count
 }
 
+// shownByEntries counts the failures in a step that their QPs' own completions have shown already.
+func (s failureSearch) shownByEntries(host *merge.Host, port *model.Port, step *model.CounterStep, status event.Status) (count int64) {
+	for _, qp := range qpsOn(host, port, step) {
+		queue, f := queueKey{qp, step.Meaning}, qp.Failure
+		if f != nil && f.Completion != nil && f.Completion.Status == status && !s.counted[queue] && step.Widen(noticeTime).Contains(f.Time) {
+			s.counted[queue] = true
+			count++
+		}
+	}
+	return count
+}
+
 // oneTry reports whether some QP has so few retries that adaptive resends use them up, with no timeout counted.
 func oneTry(host *merge.Host, port *model.Port, step *model.CounterStep) bool {
 	return slices.ContainsFunc(qpsBehind(host, port, step), func(qp *model.QP) bool { return qp.Has(event.AttrRetryCount) && qp.Attr.RetryCount <= 1 })
@@ -88,8 +101,8 @@ func (s failureSearch) firstFlushes(host *merge.Host, port *model.Port, step *mo
 	}
 	for _, qp := range qpsOn(host, port, step) {
 		queue := queueKey{qp, step.Meaning}
-		if count < most && !s.flushed[queue] && (s.known(qp) || disconnectedBy(qp, step.End)) {
-			s.flushed[queue] = true
+		if count < most && !s.counted[queue] && (s.known(qp) || disconnectedBy(qp, step.End)) {
+			s.counted[queue] = true
 			count++
 		}
 	}

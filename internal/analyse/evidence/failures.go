@@ -54,8 +54,8 @@ func (f *Failure) BlamesPeer() bool {
 type failureSearch struct {
 	*Job
 	found map[*model.QP]bool
-	// flushed holds the queues whose first flush has been allowed for.
-	flushed map[queueKey]bool
+	// counted holds the queues whose first error or flush has been allowed for in a counter's step.
+	counted map[queueKey]bool
 }
 
 func (j *Job) gatherFailures() {
