@@ -75,7 +75,7 @@ func testMistakesOnConnectX(t *testing.T, g *guest) {
 			confirmed("peer-late").in("ibv_poll_cq").hung().after("server")),
 		play("events disconnect-unread --wait busy --hang 2", confirmed("unread-event", "had disconnected").in("ibv_poll_cq").hung(), setUpBeforeAccept),
 		play("settings remapped"),
-		play("settings unmapped --hang 2", undetermined("still registered").hung()),
+		play("settings unmapped --wait busy --hang 2", undetermined("still registered").hung()),
 		play("settings small-messages"),
 		// The model carries a message of any length, so it is told to lose the long one, as a link would.
 		play("connectx lose after=20 count=99 && settings big-mtu --wait busy", confirmed("misconfigured", "path MTU is 4096", "carries only 1024").hung()),

@@ -134,7 +134,8 @@ static inline int run_mode(const struct mode *mode)
 		link = start_peer(mode->server_name ? mode->server_name : "server", mode->server);
 	become("client");
 	mode->client(link);
-	if (mode->server)
+	/* A poller that slept while its peer exits would be seen to have ended its hang. */
+	if (mode->server && !(hang_over && options.wait == WAIT_BUSY))
 		finish_peer(link);
 	return 0;
 }
