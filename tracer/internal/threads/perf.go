@@ -134,3 +134,24 @@ func (t *trap) close() {
 	}
 	*t = trap{}
 }
+
+// An anchor is an idle event that bridges the pauses between traps. The kernel patches its own code when the first
+// of a host's per-thread events opens, and a second after the last closes. In between, every context switch costs more.
+type anchor struct {
+	trap
+	until int64
+}
+
+// follow opens or closes it, and says when to call again.
+func (a *anchor) follow(trapping bool, now int64) int64 {
+	switch {
+	case trapping:
+		if a.until = now + longestPause; a.events == nil {
+			_ = a.add(unix.PerfEventAttr{Type: unix.PERF_TYPE_SOFTWARE, Config: unix.PERF_COUNT_SW_DUMMY, Sample: 1}, 1)
+		}
+	case now >= a.until:
+		a.close()
+		return never
+	}
+	return a.until
+}

@@ -16,8 +16,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/rdmatrace/rdmatrace/internal/record/ustack"
 	"github.com/rdmatrace/rdmatrace/trace"
 	"github.com/rdmatrace/rdmatrace/tracer/internal/bpfobj"
@@ -153,15 +151,12 @@ func (s *Sampler) Close() {
 
 func (s *Sampler) run() {
 	defer close(s.toCopy)
-	var anchor trap
+	var anchor anchor
 	defer anchor.close()
 	for {
 		s.rest = 0
 		due := s.round()
-		if s.traps > 0 && anchor.events == nil {
-			// The kernel patches its own code when the first of a host's per-thread events opens, and when the last closes.
-			_ = anchor.add(unix.PerfEventAttr{Type: unix.PERF_TYPE_SOFTWARE, Config: unix.PERF_COUNT_SW_DUMMY, Sample: 1}, 1)
-		}
+		due = min(due, anchor.follow(s.traps > 0, s.Now()))
 		if !s.await(s.rest, nil) || !s.await(due-s.Now(), s.wake) {
 			break
 		}
