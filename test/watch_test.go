@@ -106,6 +106,7 @@ func testWatchOfSleepers(t *testing.T, g *guest) {
 		ip link add later type dummy; ip address add 10.77.0.1/24 dev later; ip link set later up
 		modprobe -q crc32_generic || true; modprobe rdma_rxe; rdma link add later0 type rxe netdev later
 		await grep -q 'recording again' watch.log
+		play stock sh -c 'ibv_rc_pingpong -d later0 -g 1 -e -n 2000 & until ibv_rc_pingpong -d later0 -g 1 -e -n 2000 $IP; do :; done 2>/dev/null; wait $!'
 		play idle latepeer idle --late-ms 1500 -d later0
 		play missed wakeup never-rearmed --hang 3 -d later0
 		await attached
@@ -122,6 +123,9 @@ func testWatchOfSleepers(t *testing.T, g *guest) {
 	}
 	if repeat := g.wantFindingsOf(r, "repeats", "client", "rnr-retry", 3)[1]; repeat.Confidence != "confirmed" || repeat.Estimated {
 		t.Errorf("a repeat was not seen in full: %+v", repeat)
+	}
+	if resent := r.where(func(f finding) bool { return f.Cause == "retransmit" && f.Estimated }); len(resent) > 0 {
+		t.Errorf("Soft-RoCE's free-running timer made a finding: %+v", resent[0])
 	}
 	wantContains(t, g.read("watch.log"), "on later0 QP")
 }

@@ -12,7 +12,9 @@ import (
 // These fixtures are a watch's, whose detailed probes are attached only in spells.
 
 func inWatch(e tracetest.End) tracetest.End {
-	e.Adjust = func(meta *event.Meta) { meta.Segment, meta.Stall = &event.Segment{Spells: true}, int64(250*time.Millisecond) }
+	e.Adjust = func(meta *event.Meta) {
+		meta.Segment, meta.Stall = &event.Segment{Spells: true}, int64(250*time.Millisecond)
+	}
 	return e.Sampled()
 }
 

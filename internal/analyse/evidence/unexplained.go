@@ -81,7 +81,8 @@ func (j *Job) unexplainedByCounters(host *merge.Host, port *model.Port) (stalls 
 		}
 	}
 	for _, r := range runs {
-		if s := j.runStall(r); s.Cost >= host.Threshold || slices.ContainsFunc(r.Steps, ranATimer) {
+		// A watch keeps to its threshold, or a large fabric's brief retries would wake someone all day.
+		if s := j.runStall(r); s.Cost >= host.Threshold || !host.Meta.HasSpells() && slices.ContainsFunc(r.Steps, ranATimer) {
 			stalls = append(stalls, s)
 		}
 	}
@@ -115,9 +116,9 @@ func (j *Job) isNews(end merge.End, step *model.CounterStep) bool {
 	if j.takenByStop(end, step) || len(model.During(end.QP.Episodes, step.Widen(stepSlack))) > 0 {
 		return false
 	}
-	// A program that sleeps on its CQ would have had a long wait, had the timeout cost anything.
-	sleeps := end.QP.Send != nil && end.QP.Send.LastEvent() != 0
-	return !j.isFalseTimeout(end, step) && (!sleeps || !MayHaveCostNothing(end.QP, step))
+	// Had the timeout cost anything, a program that sleeps on its CQ would have had a long wait, and a watch would have seen a stop.
+	wouldShow := end.QP.Send != nil && end.QP.Send.LastEvent() != 0 || end.Host.Meta.HasSpells() && end.Host.Meta.QueuePeriod != 0
+	return !j.isFalseTimeout(end, step) && (!wouldShow || !MayHaveCostNothing(end.QP, step))
 }
 
 func (j *Job) beginRun(host *merge.Host, step *model.CounterStep, suspects []*model.QP) *run {

@@ -75,6 +75,20 @@ func TestAnAlertWaitsForItsThreadsSamples(t *testing.T) {
 	wantLines(t, lines, ", rank 7)")
 }
 
+func TestRetriesBelowTheThresholdAreNoAlert(t *testing.T) {
+	for driver, counter := range map[string]string{"rxe": "completer_retry_err", "mlx5": "roce_adp_retrans"} {
+		client, _ := tracetest.Connect(driver)
+		client = client.Sampled().Does("1ms qp_attr timeout=14")
+		// Soft-RoCE's timer fires all the time on a busy QP.
+		for at, gap := 1000, map[string]int{"rxe": 100, "mlx5": 1000}[driver]; at < 4000; at += gap {
+			client = client.Does(tracetest.Counts(at, counter))
+		}
+		if lines, lost := alertsOf(t, time.Minute, client); len(lines)+len(lost) > 0 {
+			t.Errorf("%s gives %v and %v", driver, lines, lost)
+		}
+	}
+}
+
 func TestIdlePeersAreNoAlert(t *testing.T) {
 	_, server := tracetest.Connect("mlx5")
 	asleep := fmt.Sprintf("1300ms waiting age_ns=300ms flags=%d", event.WaitSampled)

@@ -24,12 +24,16 @@ const (
 
 // Watcher turns a recording's notable events into lines of news.
 type Watcher struct {
+	meta       event.Meta
 	summarizer *model.Summarizer
 	news       news
 	alerts     alerts
 	threshold  time.Duration
 	// unsettled is true while there may be news without any further trouble: a hang can get a cause.
 	unsettled bool
+	// Harmless events matter only while a stall was unfinished at the last analysis, or until trouble is forgotten.
+	hanging       bool
+	troubledUntil int64
 	// latest is the time of the latest event, and heard is when that came. stirred is that of the latest which called for an analysis.
 	latest, stirred int64
 	heard           time.Time
@@ -47,7 +51,7 @@ func New(header trace.Header) (*Watcher, error) {
 	if err := json.Unmarshal(header.Meta, &meta); err != nil {
 		return nil, fmt.Errorf("read the trace's header: %w", err)
 	}
-	return &Watcher{summarizer: model.NewSummarizer(meta, model.Options{NoLatency: true, Sieved: true}), news: news{topics: map[topic]*told{}}}, nil
+	return &Watcher{meta: meta, summarizer: model.NewSummarizer(meta, model.Options{NoLatency: true, Sieved: true}), news: news{topics: map[topic]*told{}}}, nil
 }
 
 // Add takes an event. It is quick, and may be called while Poll runs.
@@ -90,6 +94,7 @@ func (w *Watcher) analyse(now int64) ([]*diagnose.Finding, func(*diagnose.Findin
 	fresh := func(f *diagnose.Finding) bool {
 		return f.Ongoing && f.Duration < brief || !f.Ongoing && now-f.End() < summary.Meta.CounterPeriod
 	}
+	w.hanging = slices.ContainsFunc(findings, func(f *diagnose.Finding) bool { return f.Ongoing })
 	w.unsettled = slices.ContainsFunc(findings, func(f *diagnose.Finding) bool { return fresh(f) || f.Ongoing && now-w.stirred < memory })
 	return findings, func(f *diagnose.Finding) bool { return !fresh(f) && f.CausedBy == nil }
 }

@@ -3,6 +3,7 @@ package live
 import (
 	"github.com/rdmatrace/rdmatrace/internal/analyse/merge"
 	"github.com/rdmatrace/rdmatrace/internal/analyse/model"
+	"github.com/rdmatrace/rdmatrace/internal/schema/driver"
 	"github.com/rdmatrace/rdmatrace/internal/schema/event"
 	"github.com/rdmatrace/rdmatrace/trace"
 )
@@ -14,7 +15,26 @@ func (w *Watcher) stirs(e *trace.Event) bool {
 	if changesPairs(e.Kind) {
 		w.job = nil
 	}
-	return e.Kind != event.KindSample && e.Kind != event.KindLinkReading && (w.stirred != 0 || !harmless(e))
+	if e.Kind == event.KindSample || e.Kind == event.KindLinkReading || w.isTimerNoise(e) {
+		return false
+	}
+	if !harmless(e) {
+		w.troubledUntil = w.latest + memory
+	}
+	return w.hanging || w.latest < w.troubledUntil
+}
+
+// isTimerNoise recognises the steps that Soft-RoCE's timer makes on any busy QP. A watch goes by them only in a stop.
+func (w *Watcher) isTimerNoise(e *trace.Event) bool {
+	if e.Kind != event.KindCounter || !w.meta.HasSpells() {
+		return false
+	}
+	device := w.meta.Host.Device(event.As[event.Counter](e).Device)
+	if device == nil {
+		return false
+	}
+	of := driver.Named(device.Driver)
+	return of.FreeRunningACKTimer && (of.Counters[e.Text] == driver.ACKTimeout || of.Counters[e.Text] == driver.Duplicate)
 }
 
 // harmless is true of events which, however many come, make no finding by themselves.
