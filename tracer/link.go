@@ -17,6 +17,8 @@ const (
 	linkGap = int64(time.Second)
 	// vouchPeriod is how often a reading is recorded although nothing has happened.
 	vouchPeriod = int64(10 * time.Second)
+	// Once every traced queue has stood still for linkRest, only those readings are taken.
+	linkRest = int64(time.Minute)
 )
 
 // linkBurst is how far a reason for a reading may run ahead of linkGap. Healthy jobs go quiet all the time,
@@ -35,10 +37,14 @@ type linkSource struct {
 	emit    func(...trace.Event)
 	linksOf func(device int64) []linkReader
 
-	qps     map[decode.QPKey]bool
+	// qps gives each one's process.
+	qps     map[decode.QPKey]*linkUser
+	users   map[int64]*linkUser
 	devices map[int64]*linkDevice
 	// due is the time of the next periodic reading, and vouched that of the last one that was recorded.
 	due, vouched int64
+	// stirred is when a process last moved its queues, or a stall last began or ended.
+	stirred int64
 	// spent is how far ahead the readings for stalls have used up their allowance.
 	spent int64
 	// wanted is 0 unless a reading is wanted now. stalled asks only that the next be recorded.
@@ -50,6 +56,13 @@ type linkSource struct {
 
 type linkReader interface {
 	Read(vouch bool) []trace.Event
+}
+
+// linkUser is a process with QPs, or the kernel.
+type linkUser struct {
+	pid   int64
+	qps   int
+	quiet bool
 }
 
 type linkDevice struct {
@@ -72,28 +85,39 @@ func openLinks(t *Tracer) (source, error) {
 	})
 	t.notices.created.listen(func(object decode.Object) {
 		if object.CQ == 0 {
-			l.add(decode.QPKey{Device: object.Device, QPN: object.QPN})
+			l.add(decode.QPKey{Device: object.Device, QPN: object.QPN}, object.PID)
 		}
 	})
-	t.notices.locatedQP.listen(func(qp queues.QP) { l.add(decode.QPKey{Device: qp.Device, QPN: qp.QPN}) })
+	t.notices.locatedQP.listen(func(qp queues.QP) { l.add(decode.QPKey{Device: qp.Device, QPN: qp.QPN}, qp.PID) })
 	t.notices.queueGone.listen(func(gone queues.Gone) { l.remove(decode.QPKey{Device: gone.Device, QPN: gone.QPN}) })
 	t.notices.sendEdge.listen(func(struct{}) { l.want(forHeld) })
-	// A poller whose sends are unsignalled shows no other sign of a stall.
-	t.notices.quiet.listen(func(quietProcess) { l.want(forQuiet) })
+	t.notices.quiet.listen(l.noteQuiet)
 	t.notices.stallEdge.listen(func(struct{}) { l.stalled = true })
 	return l, nil
 }
 
 func newLinkSource(emit func(...trace.Event), linksOf func(int64) []linkReader) *linkSource {
-	return &linkSource{emit: emit, linksOf: linksOf, qps: map[decode.QPKey]bool{}, devices: map[int64]*linkDevice{}}
+	return &linkSource{emit: emit, linksOf: linksOf, qps: map[decode.QPKey]*linkUser{}, users: map[int64]*linkUser{}, devices: map[int64]*linkDevice{}}
 }
 
 func (l *linkSource) want(burst linkBurst) { l.wanted = max(l.wanted, burst) }
 
-func (l *linkSource) add(qp decode.QPKey) {
-	if l.qps[qp] {
+// noteQuiet asks for a reading, since a poller whose sends are unsignalled shows no other sign of a stall.
+func (l *linkSource) noteQuiet(process quietProcess) {
+	l.want(forQuiet)
+	if user := l.users[int64(process.pid)]; user != nil {
+		user.quiet = process.since != 0
+	}
+}
+
+func (l *linkSource) add(qp decode.QPKey, pid int64) {
+	if l.qps[qp] != nil {
 		return
 	}
+	if l.users[pid] == nil {
+		l.users[pid] = &linkUser{pid: pid}
+	}
+	l.users[pid].qps++
 	device := l.devices[qp.Device]
 	if device == nil {
 		device = &linkDevice{links: l.linksOf(qp.Device)}
@@ -103,15 +127,32 @@ func (l *linkSource) add(qp decode.QPKey) {
 		// Its last reading may be long ago, and so would be the window of a step.
 		l.want(forQuiet)
 	}
-	l.qps[qp], device.used = true, true
+	l.qps[qp], device.used = l.users[pid], true
 	device.qps++
 }
 
 func (l *linkSource) remove(qp decode.QPKey) {
-	if l.qps[qp] {
-		delete(l.qps, qp)
-		l.devices[qp.Device].qps--
+	user := l.qps[qp]
+	if user == nil {
+		return
 	}
+	delete(l.qps, qp)
+	l.devices[qp.Device].qps--
+	if user.qps--; user.qps == 0 {
+		delete(l.users, user.pid)
+	}
+}
+
+// resting reports whether nothing has used the links for long. It is asked at each periodic reading.
+func (l *linkSource) resting(at int64) bool {
+	busy := l.wanted > 0 || l.stalled
+	for _, user := range l.users {
+		busy = busy || !user.quiet
+	}
+	if busy {
+		l.stirred = at
+	}
+	return at-l.stirred >= linkRest
 }
 
 func (l *linkSource) poll(r round) time.Duration {
@@ -127,9 +168,12 @@ func (l *linkSource) poll(r round) time.Duration {
 		l.await()
 	case l.reading != nil:
 	case l.wanted > 0 && l.spent-r.began <= int64(l.wanted-1)*linkGap:
-		l.spent = max(l.spent, r.began) + linkGap
+		l.spent, l.stirred = max(l.spent, r.began)+linkGap, r.began
 		l.read(r.began, true)
-	case r.began >= l.due:
+	case r.began < l.due:
+	case l.resting(r.began) && r.began-l.vouched < vouchPeriod:
+		l.due = r.began + linkPeriod
+	default:
 		l.read(r.began, l.wanted > 0 || l.stalled || r.began-l.vouched >= vouchPeriod)
 	}
 	return idleTick

@@ -39,14 +39,19 @@ func TestWhenLinksAreRead(t *testing.T) {
 			}
 		}
 		during("with no QP", 5*time.Second, func() {}, countedLink{})
-		during("with a QP", 20*time.Second, func() { source.add(qp) }, countedLink{20, 2})
+		during("with a QP", 20*time.Second, func() { source.add(qp, 40) }, countedLink{20, 2})
 		during("while threads wait", 5*time.Second, func() { source.stalled = true }, countedLink{5, 5})
 		during("in a job that keeps going quiet", 10*time.Second, func() { source.want(forQuiet) }, countedLink{11, 11})
 		during("at a stall's ends", 2*idleTick, func() { source.want(forHeld) }, countedLink{2, 2})
 		during("in a storm of stalls", 10*time.Second, func() { source.want(forHeld) }, countedLink{13, 13})
+		source.noteQuiet(quietProcess{pid: 40, since: clock})
 		source.wanted = 0
+		during("as its process falls idle", time.Duration(linkRest), func() {}, countedLink{60, 6})
+		during("while it stays idle", 30*time.Second, func() {}, countedLink{3, 3})
+		source.noteQuiet(quietProcess{pid: 40})
+		during("once it moves again", 5*time.Second, func() {}, countedLink{5, 1})
 		during("after the QP has gone", 5*time.Second, func() { source.remove(qp) }, countedLink{1, 1})
-		source.add(qp)
+		source.add(qp, 40)
 		source.poll(round{began: clock, last: true})
 		if want := (countedLink{2, 2}); *link != want {
 			t.Errorf("at the end: got %+v, want %+v", *link, want)

@@ -176,7 +176,7 @@ func (s *Sampler) beginRound(at int64, pages, others int) {
 	for _, p := range s.processes {
 		p.enlistAwake()
 	}
-	s.batch = s.others.take(others, s.pages.take(pages, append(s.batch[:0], s.warm...)))
+	s.batch = s.others.take(others, at, s.pages.take(pages, at, append(s.batch[:0], s.warm...)))
 	s.readWatches(s.batch)
 	clear(s.batch)
 }

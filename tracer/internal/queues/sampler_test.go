@@ -113,6 +113,17 @@ func TestIdleQueuesTakeTurns(t *testing.T) {
 	want(t, found.before < written && written < found.since, true)
 }
 
+func TestDormantQueuesWaitLongerForTheirTurn(t *testing.T) {
+	r, qps := manyIdleQPs(t)
+	r.run(int(dormantTime / period))
+	want(t, len(r.others.take(coldQueues, r.Now(), nil)), coldQueues/dormantWeight)
+
+	qp := last(qps)
+	qp.receive()
+	r.run(dormantWeight*len(qps)/coldQueues + 3)
+	want(t, last(r.entries(qp.cq.number())).is.Unpolled, 1)
+}
+
 func TestAnIdleRoundMakesNoGarbage(t *testing.T) {
 	r, _ := manyIdleQPs(t)
 	r.run(30)

@@ -15,6 +15,8 @@ const (
 	warmTime = int64(10 * time.Second)
 	// The others take turns. These many are read in a round: 1,024 doorbell records, and the words of 128 queues.
 	coldPages, coldQueues = 16, 128
+	// A queue that has not moved for dormantTime counts as so many, since each costs a look-up of its page.
+	dormantTime, dormantWeight = int64(time.Minute), 4
 )
 
 // A word is four bytes whose change wakes a queue that is at rest.
@@ -137,7 +139,7 @@ type rotation struct {
 }
 
 // take gives up to so many that are not warm, and forgets those that have ended.
-func (r *rotation) take(most int, into []*watch) []*watch {
+func (r *rotation) take(most int, at int64, into []*watch) []*watch {
 	for left := len(r.watches); left > 0 && most > 0; left-- {
 		r.next %= len(r.watches)
 		switch w := r.watches[r.next]; {
@@ -146,6 +148,8 @@ func (r *rotation) take(most int, into []*watch) []*watch {
 			r.watches[r.next] = r.watches[last]
 			r.watches = slices.Delete(r.watches, last, last+1)
 			continue
+		case !w.warm && w.page == 0 && at-w.movedAt >= dormantTime:
+			into, most = append(into, w), most-dormantWeight
 		case !w.warm:
 			into, most = append(into, w), most-1
 		}
@@ -174,7 +178,7 @@ func (q *queue) watchWord(memory *view, address uint64) *word {
 			return q.addWord(each.watch, address)
 		}
 	}
-	own, s := &watch{process: q.process, view: memory}, q.process.sampler
+	own, s := &watch{process: q.process, view: memory, movedAt: q.process.sampler.Now()}, q.process.sampler
 	s.others.watches = append(s.others.watches, own)
 	return q.addWord(own, address)
 }
