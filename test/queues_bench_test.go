@@ -18,10 +18,10 @@ var idleQPs = flag.Int("idle-qps", 10000, "how many QPs BenchmarkQueuesAtRest ma
 const pollerBenchmark = benchFunctions + `
 	spin_ns() { rings spin --polls 3000 --limit 0 --iters $1 | sed -n s/client.ns_per_round=//p; }
 	spin_ns 100 >/dev/null
-	echo untraced $(spin_ns 12000)
+	echo untraced $(spin_ns 25000)
 	start poller rdmatrace record -a -o poller.rdt
 	spin_ns 500 >/dev/null
-	echo traced $(spin_ns 12000)
+	echo traced $(spin_ns 25000)
 	stop poller
 	cp poller.rdt /mnt
 `

@@ -9,10 +9,9 @@ import (
 
 // The client, the target and the recorder share the guest's one CPU. The first run under each recorder warms it up.
 const storageBenchmark = benchFunctions + `
+	# dd times itself, since the clock leaps while a program is loaded from the host.
 	read_ns() {
-		local began=$(date +%s%N)
-		dd if=/dev/nvme0n1 of=/dev/null iflag=direct bs=4k count=$1 status=none
-		echo $((($(date +%s%N) - began) / $1))
+		dd if=/dev/nvme0n1 of=/dev/null iflag=direct bs=4k count=$1 2>&1 | awk -v reads=$1 '/copied/ { print $(NF-3) * 1e9 / reads }'
 	}
 	measure() {
 		start_nvme
