@@ -171,7 +171,7 @@ func (c *mlx5CQ) advance(end int64, lapped bool, calm int64) {
 		wanted := min(chunk, reached-oldest)
 		found, unused = c.between(reached-wanted, reached)
 		entries, reached = append(entries, found...), reached-int64(len(found))
-		s.entriesLeft -= len(found)
+		s.entriesLeft -= len(found) * c.weight()
 		for _, entry := range found {
 			if qp := c.qps.get(entry.qpn()); qp != nil && !entry.failed() {
 				healthy[qp.QPN] = true

@@ -33,6 +33,15 @@ type placedEntry struct {
 	position int64
 }
 
+// weight is what an entry takes of entriesPerRound. The kernel's are dear to read, and its CQs are shared with idle QPs,
+// which would keep every round searching. The probes copy a kernel QP's error in any case.
+func (r *entryRing) weight() int {
+	if r.view.pid == 0 {
+		return 128
+	}
+	return 1
+}
+
 func (r *entryRing) size() int64 { return int64(r.ring.Entries) }
 
 func (r *entryRing) span(position int64) Span {
