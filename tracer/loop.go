@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/rdmatrace/rdmatrace/internal/base/clock"
+	"github.com/rdmatrace/rdmatrace/tracer/internal/queues"
 )
 
 const (
@@ -17,6 +18,8 @@ const (
 	longestTick  = 25 * time.Millisecond
 	// idleTick is for while no traced process uses RDMA.
 	idleTick = 50 * time.Millisecond
+	// restTick takes its place while there is nothing to do but read the queues.
+	restTick = queues.Period
 	// tickPerThread keeps the watchdog to a few percent of one CPU, however many threads there are.
 	tickPerThread = 50 * time.Microsecond
 )
@@ -46,8 +49,11 @@ func (t *Tracer) loop() {
 			t.file.Flush(settled)
 			flushed = settled
 		}
-		if running.pause = pause; pause == idleTick {
-			pause = clock.UntilBeat(idleTick)
+		if pause == idleTick && t.onlyReading {
+			pause = restTick
+		}
+		if running.pause = pause; pause >= idleTick {
+			pause = clock.UntilBeat(pause)
 		}
 		timer.Reset(pause)
 	}

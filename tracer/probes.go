@@ -26,9 +26,11 @@ func (p *probeSource) poll(r round) time.Duration {
 		p.drain()
 	}
 	polling, skipPeriod := p.calm && p.decoder.OnlyPolling(r.began-pollingTime), flushPeriod
-	if polling || p.probes.BetweenSpells() && p.decoder.Silent(r.began-pollingTime) {
+	watching := p.probes.BetweenSpells() && p.decoder.Silent(r.began-pollingTime)
+	if polling || watching {
 		skipPeriod = pollingSkipPeriod
 	}
+	p.onlyReading = polling && len(p.decoder.Threads) > 0 || watching && p.period >= restTick
 	if r.last || now()-p.losses.skipsChecked >= skipPeriod {
 		p.countSkips()
 	}

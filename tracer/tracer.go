@@ -40,6 +40,8 @@ type Tracer struct {
 	queue   *output.Queue
 	sources []source
 	notices notices
+	// onlyReading is true while the probes are silent, and no wait needs a look between two readings of the queues.
+	onlyReading bool
 	// device describes a device by its index, even one that came later, or gives nil. It works once the trace has its header.
 	device func(index int64) *facts.Device
 	// sendsRestedSince is the queue sampler's, for the sources after it.

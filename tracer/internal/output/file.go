@@ -103,10 +103,13 @@ func (f *File) Add(e *trace.Event) {
 	if f.watcher != nil {
 		f.watcher.Add(e)
 	}
-	if f.gated {
+	switch {
+	case f.gated:
 		f.gate.Add(e)
-	} else {
+	case f.maxSize > 0:
 		f.gate.Bypass(e)
+	default:
+		f.write(e)
 	}
 }
 
