@@ -25,7 +25,7 @@ const benchFunctions = `
 		ibv_rc_pingpong -g ${2:-1} -e -s 8 -n $1 $IP | awk '/usec.iter/ { print $(NF-1) * 1000 }'
 		wait $!
 	}
-	pipes_ns() { pipes --iters 100000 | sed -n s/client.ns_per_round=//p; }
+	pipes_ns() { pipes --iters ${1:-100000} | sed -n s/client.ns_per_round=//p; }
 	memory_kib() { awk -v name=$1: '$1 == name { print $2 }' /proc/$tracer/status; }
 	busy_ns() { awk '{ printf "%.0f", ($1 - $2) * 1e9 }' /proc/uptime; }
 	# The reader of a fifo costs nothing while it waits.

@@ -7,7 +7,8 @@ import (
 	"github.com/rdmatrace/rdmatrace/internal/lab"
 )
 
-// The client, the target and the recorder share the guest's one CPU. The first run under each recorder warms it up.
+// The client, the target and the recorder share the guest's one CPU. The first run under each recorder warms it up,
+// and the passes after it last some seconds, so that its periodic work has its due share.
 const storageBenchmark = benchFunctions + `
 	# dd times itself, since the clock leaps while a program is loaded from the host.
 	read_ns() {
@@ -16,19 +17,19 @@ const storageBenchmark = benchFunctions + `
 	measure() {
 		start_nvme
 		read_ns 200 >/dev/null
-		echo $1.untraced $(read_ns 3000)
+		echo $1.untraced $(read_ns 8000)
 		start $1 rdmatrace record -a -o $1.rdt
-		read_ns 3000 >/dev/null
-		echo $1.traced $(read_ns 8000)
+		read_ns 500 >/dev/null; sleep 3
+		echo $1.traced $(for pass in $(seq $2); do read_ns 8000; done | awk '{ sum += $1 } END { print sum / NR }')
 		stop $1
 		echo $1.QPs $(rdmatrace export --format jsonl -o - $1.rdt | grep -c '"kind":"kernel_qp"')
 		undo_all
 	}
-	measure mlx5
+	measure mlx5 6
 	modprobe -a crc32_generic rdma_rxe
 	use_two_devices "$delayed_link"
 	make_disk
-	measure rxe
+	measure rxe 2
 `
 
 func BenchmarkStorage(b *testing.B) {

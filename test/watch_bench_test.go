@@ -15,15 +15,16 @@ const watchBenchFunctions = benchFunctions + `
 	stop_watch() { stop $1; grep -qx 'rdmatrace_detail_spells_total 0' $1.prom; cp -r $1 /mnt; }
 `
 
+// The watched runs last over ten seconds, or else one collection of garbage would move their figures.
 const watchBenchmark = watchBenchFunctions + `
 	pingpong_ns 10 >/dev/null; rdmatrace doctor >/dev/null
 	echo untraced.pingpong $(pingpong_ns 30000)
 	echo untraced.pipes $(pipes_ns)
 	start_watch watch
 	pingpong_ns 5000 >/dev/null
-	echo watch.pingpong $(pingpong_ns 30000)
+	echo watch.pingpong $(pingpong_ns 120000)
 	sleep 3
-	echo watch.pipes $(pipes_ns)
+	echo watch.pipes $(pipes_ns 600000)
 	stop_watch watch
 	start bpftrace bpftrace /mnt/waits.bt
 	echo bpftrace.pingpong $(pingpong_ns 3000)
