@@ -6,7 +6,7 @@
 SEC("raw_tp/irq_handler_entry")
 int irq_entry(u64 *args)
 {
-	struct cpu *cpu = this_cpu();
+	struct cpu *cpu = any_enrolled ? this_cpu() : 0;
 
 	if (cpu) {
 		cpu->irq = args[0];
@@ -18,7 +18,7 @@ int irq_entry(u64 *args)
 SEC("raw_tp/irq_handler_exit")
 int irq_exit(u64 *args)
 {
-	struct cpu *cpu = this_cpu();
+	struct cpu *cpu = any_enrolled ? this_cpu() : 0;
 
 	if (cpu)
 		cpu->irq_time = cpu->in_hfi1_irq = 0;

@@ -23,7 +23,7 @@ ON_ENTRY(mlx5_cq_found, 1)
 // mlx5_cq_tasklet_cb(tasklet)
 ON_ENTRY(mlx5_tasklet, 1)
 {
-	struct cpu *cpu = this_cpu();
+	struct cpu *cpu = any_enrolled ? this_cpu() : 0;
 
 	if (cpu)
 		cpu->tasklet_time = bpf_ktime_get_ns();

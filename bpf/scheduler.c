@@ -65,7 +65,7 @@ int thread_waking(u64 *args)
 	u32 tid;
 	u64 now;
 
-	if (!uses_rdma(task->tgid) || between_spells())
+	if (!any_enrolled || !uses_rdma(task->tgid) || between_spells())
 		return 0;
 	tid = task->pid;
 	thread = find_thread(tid);
@@ -178,7 +178,7 @@ int thread_switch(u64 *args)
 {
 	struct task_struct *previous = (void *)args[1], *next = (void *)args[2];
 
-	if (between_spells())
+	if (!any_enrolled || between_spells())
 		return 0;
 	if (uses_rdma(previous->tgid))
 		switch_out(previous, (u8)args[0]);

@@ -23,6 +23,9 @@ const volatile struct settings settings;
 // Set only once every probe is attached, so that no object is seen by half of them.
 u32 trace_all;
 
+// any_enrolled stays 0 on a host with only kernel clients, whose I/O the scheduler's and interrupts' hooks then leave at once.
+u32 any_enrolled;
+
 // spell_began is when a watch's detailed probes were all attached, or 0 from before the first is detached.
 u64 spell_began;
 
@@ -189,8 +192,10 @@ static __always_inline bool enrol(u32 pid)
 
 	if (!state || !pid || !(*state || trace_all || in_traced_cgroup(pid)))
 		return false;
-	if (!(*state & USES_RDMA))
+	if (!(*state & USES_RDMA)) {
+		any_enrolled = true;
 		*state = FOLLOWED | USES_RDMA;
+	}
 	return true;
 }
 

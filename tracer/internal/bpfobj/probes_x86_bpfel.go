@@ -717,6 +717,7 @@ const (
 	ProbesProgThreadSwitch              = "thread_switch"
 	ProbesProgThreadWaking              = "thread_waking"
 	ProbesProgWatchDevx                 = "watch_devx"
+	ProbesVarAnyEnrolled                = "any_enrolled"
 	ProbesVarDevxRecorded               = "devx_recorded"
 	ProbesVarDevxSearch                 = "devx_search"
 	ProbesVarExportedAlwaysKept         = "exported_always_kept"
@@ -969,6 +970,7 @@ type ProbesMapSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type ProbesVariableSpecs struct {
+	AnyEnrolled                *ebpf.VariableSpec `ebpf:"any_enrolled"`
 	DevxRecorded               *ebpf.VariableSpec `ebpf:"devx_recorded"`
 	DevxSearch                 *ebpf.VariableSpec `ebpf:"devx_search"`
 	ExportedAlwaysKept         *ebpf.VariableSpec `ebpf:"exported_always_kept"`
@@ -1080,6 +1082,7 @@ func (m *ProbesMaps) Close() error {
 //
 // It can be passed to LoadProbesObjects or ebpf.CollectionSpec.LoadAndAssign.
 type ProbesVariables struct {
+	AnyEnrolled                *ebpf.Variable `ebpf:"any_enrolled"`
 	DevxRecorded               *ebpf.Variable `ebpf:"devx_recorded"`
 	DevxSearch                 *ebpf.Variable `ebpf:"devx_search"`
 	ExportedAlwaysKept         *ebpf.Variable `ebpf:"exported_always_kept"`

@@ -125,7 +125,9 @@ func (s *Set) FollowCgroup(folder string) error {
 }
 
 // Enrol says that a traced process uses RDMA, so that its threads are watched.
-func (s *Set) Enrol(pid int) error { return s.mark(pid, followed|usesRDMA) }
+func (s *Set) Enrol(pid int) error {
+	return errors.Join(s.tables.Variables["any_enrolled"].Set(uint32(1)), s.mark(pid, followed|usesRDMA))
+}
 
 func (s *Set) mark(pid int, bits byte) error {
 	if _, err := s.traced.WriteAt([]byte{s.state(pid) | bits}, int64(pid)); err != nil {
