@@ -88,7 +88,7 @@ func TestSetUpCanBeLeftOut(t *testing.T) {
 	r := diagnoseEnds(t, client.Does("500ms wait verb=ibv_create_qp duration_ns=400ms", sleeps(600, 700)))
 	wantPhrases(t, r.Verdict, "400.0 ms")
 	trimmed := r.WithoutSetUp()
-	if len(trimmed.Findings) != 1 || trimmed.Worst().ID != 2 || !strings.Contains(trimmed.Verdict, "had not yet sent") || len(r.Groups) != 2 {
+	if len(trimmed.Findings) != 1 || trimmed.Worst().ID != 2 || !strings.Contains(trimmed.Verdict, " of a 700.0 ms run: the peer had not yet sent") || len(r.Groups) != 2 {
 		t.Errorf("got %q", trimmed.Verdict)
 	}
 }
