@@ -61,6 +61,7 @@ bench:
 	@scripts/deps bench
 	$(BENCH) -bench='Recording|Footprint|Calls|ConnectX|Queues|Watch|Storage|Link' ./test
 	$(BENCH) -bench=Report ./cmd/rdmatrace
+	$(BENCH) -bench=MillionStalls ./cmd/rdmatrace
 	$(BENCH) -bench=Merge ./cmd/rdmatrace
 	$(BENCH) -bench=Straggler ./cmd/rdmatrace
 	$(BENCH) -bench=Growth ./cmd/rdmatrace
