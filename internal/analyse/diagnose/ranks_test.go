@@ -160,6 +160,8 @@ func TestALateServerOwesAnAnswer(t *testing.T) {
 			"pid10 peer-late likely >pid20 ^pid20; pid20 straggler likely", "asleep in read, from load_checkpoint|needed no answer"},
 		{"its client sleeps, and the count wraps", ends{took(localClient, 63, sleepsArmed(950, 3050)), took(localServer, 0, away)},
 			"pid10 peer-late likely >pid20 ^pid20; pid20 straggler likely", "had not yet sent"},
+		{"it answers and closes between two samples", ends{took(localClient, 10, polls), took(localServer, 11, away+"2980ms qp_destroy")},
+			"pid10 peer-late likely >pid20 ^pid20; pid20 straggler likely", "needed no answer"},
 
 		{"a client that thinks", ends{took(localClient, 10, away), took(localServer, 10, polls)}, "pid20 peer-late likely", "is no fault"},
 		{"a producer that rests", ends{took(localClient, 0, away), took(localServer, 10, polls)}, "pid20 peer-late likely", "is no fault"},

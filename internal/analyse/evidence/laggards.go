@@ -272,7 +272,9 @@ func (n *node) lags(w *node) bool {
 func (g *grapher) owesAnswer(n *node) bool {
 	return n.party.team == nil && slices.ContainsFunc(n.in, func(w *node) bool {
 		during := n.during(w)
-		return (n.ongoing || !n.party.startsOrEnds(during)) && slices.ContainsFunc(g.linksFor(w), func(l *link) bool {
+		// A server may answer and close between two samples, so what it does at the very end does not count.
+		early := model.Span{Start: during.Start, End: max(during.Middle(), during.End-int64(samplingLag(n.party.Host)))}
+		return (n.ongoing || !n.party.startsOrEnds(early)) && slices.ContainsFunc(g.linksFor(w), func(l *link) bool {
 			if l.peer != n.party || len(l.qps) != 1 {
 				return false
 			}
