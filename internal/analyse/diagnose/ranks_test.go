@@ -238,6 +238,7 @@ func TestPeerGone(t *testing.T) {
 	poller := func(lines ...string) tracetest.End { return localClient.Sampled().Does(lines...).Does(jobEnds) }
 	waits := pollsIn(1000, 0)
 	dies := fmt.Sprintf("1s exit signal=9\n1001ms qp_destroy qpn=%d\n1001ms qp_destroy qpn=%d\n", mesh.QPN(1, 0), mesh.QPN(1, 2))
+	diesAt3s := strings.NewReplacer("1s ", "3s ", "1001ms", "3001ms").Replace(dies)
 	pair := tracetest.Ranks{Driver: "mlx5", Size: 3, PerHost: 3, Unnumbered: true, Strides: []int{1}}
 	client := func(r int) tracetest.End {
 		end := pair.Rank(r)
@@ -274,6 +275,10 @@ func TestPeerGone(t *testing.T) {
 		{"a server has another client", ends{pair.Rank(0).Does(waits, jobEnds), client(1).Does(dies), client(2)}, "pid10 peer-late likely", ""},
 		{"a straggler is killed in the end", ranksOf(mesh, waits, readsIn(1000, 0)+strings.NewReplacer("1s ", "5s ", "1001ms", "5001ms").Replace(dies), waits),
 			"0 peer-late confirmed >1 ^1; 1 straggler confirmed; 2 peer-late confirmed >1 ^1", ""},
+		{"a waiter is killed as the straggler returns", ranksOf(mesh, pollsIn(1000, 3000)+pollsIn(3300, 0), waits+diesAt3s, readsIn(1000, 3000)+pollsIn(3300, 0)),
+			"0 peer-gone confirmed; 0 peer-late confirmed >2 ^2; 1 peer-late confirmed >2 ^2; 2 peer-gone confirmed >0 ^0; 2 straggler confirmed", ""},
+		{"or well before", ranksOf(mesh, pollsIn(1000, 4500), waits+diesAt3s, readsIn(1000, 4500)),
+			"0 peer-late likely >2 ^2; 1 peer-late likely >2 ^2; 2 straggler likely", ""},
 	})
 }
 

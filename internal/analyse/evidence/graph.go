@@ -298,16 +298,28 @@ func (w *node) slack(other *Party) time.Duration {
 	return samplingLag(w.party.Host) + merge.ErrorBetween(w.party.Host, other.Host) + w.span.Duration()/passingOn
 }
 
-// endsWith reports whether a wait ended as it would if it had been for another node. Snapshots of a hang need not overlap.
+// cutShort is true of a wait that ended with its process.
+func (w *node) cutShort() bool { return w.ongoing && w.party.Exited != 0 }
+
+// hangsWith reports whether a wait and a node are parts of one hang. Snapshots of it need not overlap,
+// but a process that has died waits for nothing that began later.
+func (w *node) hangsWith(n *node) bool {
+	return w.ongoing && n.ongoing && (!w.cutShort() || n.span.Start < w.span.End)
+}
+
+// endsWith reports whether a wait ended as it would if it had been for another node.
 func (w *node) endsWith(n *node) bool {
-	return w.ongoing && n.ongoing || time.Duration(w.span.End-n.span.End).Abs() <= w.slack(n.party) &&
+	if w.hangsWith(n) || w.cutShort() && n.span.Start < w.span.Middle() && n.span.End > w.span.End {
+		return true
+	}
+	return time.Duration(w.span.End-n.span.End).Abs() <= w.slack(n.party) &&
 		w.span.Overlap(n.span.Widen(merge.ErrorBetween(w.party.Host, n.party.Host))) > 0
 }
 
 // coveredBy reports whether a node lasted for half of a wait.
 func (w *node) coveredBy(n *node) bool {
 	host := n.party.Host
-	if w.ongoing && n.ongoing {
+	if w.hangsWith(n) {
 		return 2*n.span.Duration() >= min(w.span.Duration(), time.Duration(host.End-host.Start))
 	}
 	return 2*min(w.span.Overlap(n.span.Widen(merge.ErrorBetween(w.party.Host, host))), n.span.Duration()) >= w.span.Duration()
@@ -384,7 +396,7 @@ func (g *grapher) search() (order []*node) {
 func (w *node) accepts(root *node) bool {
 	switch root.role {
 	case killed, left:
-		return w.ongoing
+		return w.hangsWith(root)
 	case faulty:
 		return root.stall.Failure != nil || w.coveredBy(root)
 	}
