@@ -55,6 +55,7 @@ func (g *guest) wantHooked(cause string, pid int) {
 }
 
 // testWatchOnConnectX has pollers. The first watch is killed, and the second resumes on a disk that is full.
+// The folder is copied before a finding meets a full disk, since that may take the place of the older ones.
 func testWatchOnConnectX(t *testing.T, g *guest) {
 	t.Cleanup(func() { g.run(`umount -l /run/small || true`) })
 	g.run(watchFunctions + `
@@ -75,24 +76,30 @@ func testWatchOnConnectX(t *testing.T, g *guest) {
 		cat /dev/zero >/run/small/filler || true
 		start_watch second.log --dir /run/small/w
 		await grep -q 'cannot be written' second.log
+		rm /run/small/filler
+		await grep -q 'written again' second.log
+		cp -r /run/small/w resumed
+
+		cat /dev/zero >/run/small/filler || true
 		play key failure bad-rkey --wait busy
 		told completion-error key
 		rm /run/small/filler
-		await grep -q 'written again' second.log
 		stop_watch
 		cp -r /run/small/w .`)
-	r := g.report("w")
+	r := g.report("resumed")
 	g.wantFindingsOf(r, "late", "client", "rnr-retry", 1)
 	g.wantFindingsOf(r, "neglect", "server", "not-polling", 1)
-	g.wantFindingsOf(r, "key", "client", "completion-error", 1)
+	g.wantFindingsOf(g.report("w"), "key", "client", "completion-error", 1)
 	for _, f := range r.where(func(f finding) bool { return f.Comm == "ibv_rc_pingpong" }) {
 		(&report{t: t, Findings: []finding{f}}).wantNoAccusation()
 	}
 	g.wantHooked("completion-error", g.printed("key.out", "client.pid"))
 	wantContains(t, g.read("refused.txt"), "another 'rdmatrace watch'")
 	wantContains(t, g.read("first.prom"), `rdmatrace_findings_total{cause="rnr-retry",device="mlx5_0"} 1`, "rdmatrace_up 1")
-	if marks, _ := filepath.Glob(g.path("w/*.finding")); len(marks) != 2 {
-		t.Errorf("the marks are %q", marks)
+	for _, pattern := range []string{"resumed/*1-*.finding", "resumed/*2-*.rdt", "w/*2-*.finding"} {
+		if files, _ := filepath.Glob(g.path(pattern)); len(files) != 1 {
+			t.Errorf("%s matches %q", pattern, files)
+		}
 	}
 }
 
