@@ -75,8 +75,12 @@ func (c *Coverage) describeQueues() {
 		}
 	}
 	if read > 0 {
-		c.Seen = append(c.Seen, fmt.Sprintf("The queues of %s were read every %s, which shows error entries, and any stop of %s or more.",
-			units.Count(read, "QP"), units.Duration(time.Duration(host.Meta.QueuePeriod)), units.Duration(shortestStop(host))))
+		while := ""
+		if host.Noted(event.TopicQueuesTookTurns) {
+			while = " while in use"
+		}
+		c.Seen = append(c.Seen, fmt.Sprintf("The queues of %s were read every %s%s, which shows error entries, and any stop of %s or more.",
+			units.Count(read, "QP"), units.Duration(time.Duration(host.Meta.QueuePeriod)), while, units.Duration(shortestStop(host))))
 	}
 	for _, why := range slices.Sorted(maps.Keys(unread)) {
 		c.Unseen = append(c.Unseen, fmt.Sprintf("The stops and error entries of %s: %s.", units.Count(unread[why], "QP"), fact.ObstacleWords(why)))

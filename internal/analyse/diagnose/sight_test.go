@@ -1,6 +1,10 @@
 package diagnose
 
-import "testing"
+import (
+	"slices"
+	"strings"
+	"testing"
+)
 
 func TestALossSpoilsOnlyWhatItTouches(t *testing.T) {
 	refused, late := client.Does(sleeps(100, 756), backsOff), client.Does(sleeps(100, 756))
@@ -33,6 +37,16 @@ func TestARecorderThatWasStopped(t *testing.T) {
 			"client peer-late likely", "ruled out: missed-wakeup"},
 		{"while the probes saw the cause", ends{unwatched.Does(backsOff, "800ms absence window_ns=750ms")}, "client rnr-retry confirmed", "!ruled out: missed-wakeup"},
 	})
+}
+
+func TestCoverageOwnsUpToTurns(t *testing.T) {
+	const turns = "1s note topic=queues-took-turns note='about 2s apart'\n2s note topic=queues-took-turns note='about 8s apart'"
+	says := func(lines string) string {
+		c := diagnoseEnds(t, readClient.Does(lines, "3s sample")).Coverage[0]
+		return strings.Join(slices.Concat(c.Seen, c.Unseen), "\n")
+	}
+	wantPhrases(t, says(turns), "every 100.0 ms while in use|about 8s apart|!about 2s apart")
+	wantPhrases(t, says(""), "every 100.0 ms, which|!while in use")
 }
 
 func TestLateReadings(t *testing.T) {

@@ -24,6 +24,9 @@ func (s *Summary) addNote(note Note) {
 	if s.notes.first == nil {
 		s.notes = noteIndex{map[event.Topic]*Note{}, map[int64][]*Note{}, map[int64]*Note{}}
 	}
+	if note.Topic == event.TopicQueuesTookTurns {
+		s.Notes = slices.DeleteFunc(s.Notes, func(earlier Note) bool { return earlier.Topic == note.Topic })
+	}
 	s.Notes = append(s.Notes, note)
 	switch note.Topic {
 	case event.TopicCallsSeen, event.TopicCallsUnseen:

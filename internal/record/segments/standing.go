@@ -44,7 +44,7 @@ func ofShared(number int64) owner  { return owner{kind: event.KindReceiveQueue, 
 func ofConnection(n int64) owner   { return owner{kind: event.KindConnection, id: n} }
 func ofDevice(index int64) owner   { return owner{kind: event.KindDeviceAdded, device: index} }
 
-// ofRecorder has what it says of its own sight. The variant of each is the pid concerned.
+// ofRecorder has what it says of its own sight. The variant of each is the pid concerned, or else minus its topic.
 var ofRecorder = owner{kind: event.KindNote}
 
 func (s *standing) add(e *trace.Event) {
@@ -67,7 +67,7 @@ func (s *standing) add(e *trace.Event) {
 		s.begin(owner{kind: event.KindDetail}, e)
 	case event.KindNote:
 		if note := event.As[event.Note](e); note.Topic != event.TopicGeneral && note.Topic != event.TopicDeviceRemoved {
-			s.set(ofRecorder, note.PID, e)
+			s.set(ofRecorder, cmp.Or(note.PID, -int64(note.Topic)), e)
 		}
 	case event.KindLost:
 		// These spoil their process from then on.

@@ -207,9 +207,11 @@ const (
 	TopicSomeQPsHidden
 	// TopicQPCountersUnbound says why a QP got no counters of its own, or got them late.
 	TopicQPCountersUnbound
+	// TopicQueuesTookTurns says how seldom idle queues were read. Each such note outdates the last.
+	TopicQueuesTookTurns
 )
 
 func (t Topic) String() string {
 	return nameOf([]string{"general", "data-path-hidden", "layout-mismatch", "calls-seen", "calls-unseen",
-		"size-limit", "device-removed", "size-limit-reached", "some-qps-hidden", "qp-counters-unbound"}, t)
+		"size-limit", "device-removed", "size-limit-reached", "some-qps-hidden", "qp-counters-unbound", "queues-took-turns"}, t)
 }

@@ -31,6 +31,7 @@ type rig struct {
 	failure   error
 	reads     int
 	onRead    func()
+	notes     []string
 	events    []trace.Event
 	edges     int
 	quiet     []int64
@@ -46,8 +47,14 @@ func newRig(t *testing.T) *rig {
 	r := &rig{t: t, now: int64(time.Hour), strict: true}
 	r.Sampler = NewSampler(Host{
 		Now: func() int64 { r.now += 100; return r.now }, Process: func(int64) Memory { return r }, Kernel: r,
-		Ask:  func(_, qpn int64) bool { r.questions = append(r.questions, qpn); return true },
-		Emit: func(events ...trace.Event) { r.events = append(r.events, events...) },
+		Ask: func(_, qpn int64) bool { r.questions = append(r.questions, qpn); return true },
+		Emit: func(events ...trace.Event) {
+			if events[0].Kind == event.KindNote {
+				r.notes = append(r.notes, events[0].Text)
+			} else {
+				r.events = append(r.events, events...)
+			}
+		},
 		Edge: func() { r.edges++ },
 		Quiet: func(_, since int64, polled map[int64]uint64) {
 			r.quiet, r.polled = append(r.quiet, since), polled

@@ -55,6 +55,7 @@ type Sampler struct {
 	srqs      map[int64]*sharedQueue
 
 	pages, others rotation
+	notedTurn     time.Duration
 	warm          []*watch
 	// These are kept only to be used again.
 	batch           []*watch
@@ -151,7 +152,7 @@ func (s *Sampler) noteAbsence(at int64) {
 		return
 	}
 	// Queues that take turns may go unread for that long anyway.
-	withinTurn := at-s.polledAt < int64(max(len(s.pages.watches)/coldPages, len(s.others.watches)/coldQueues))*period
+	withinTurn := at-s.polledAt < int64(s.turn())
 	for _, p := range s.processes {
 		for q := range p.queues {
 			if q.told != event.Unreadable && (!withinTurn || !q.takesTurns()) {
@@ -179,6 +180,7 @@ func (s *Sampler) beginRound(at int64, pages, others int) {
 	s.batch = s.others.take(others, at, s.pages.take(pages, at, append(s.batch[:0], s.warm...)))
 	s.readWatches(s.batch)
 	clear(s.batch)
+	s.noteTurns(at)
 }
 
 // enlist has a queue read in this round, unless it has been.

@@ -2,6 +2,7 @@ package queues
 
 import (
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -111,6 +112,21 @@ func TestIdleQueuesTakeTurns(t *testing.T) {
 	found := last(r.entries(qp.cq.number()))
 	want(t, found.is.Unpolled, 1)
 	want(t, found.before < written && written < found.since, true)
+}
+
+func TestTurnsAreOwnedUpTo(t *testing.T) {
+	few := newRig(t)
+	for range coldQueues / dormantWeight {
+		few.newCQ(2).newQP()
+	}
+	few.run(int(2 * dormantTime / period))
+	want(t, len(few.notes), 0)
+
+	many, _ := manyIdleQPs(t)
+	many.run(int(warmTime / period))
+	want(t, strings.HasSuffix(last(many.notes), "about 2.4s apart"), true)
+	many.run(int(2 * dormantTime / period))
+	want(t, many.notedTurn > 7500*time.Millisecond && len(many.notes) < 10, true)
 }
 
 func TestDormantQueuesWaitLongerForTheirTurn(t *testing.T) {

@@ -4,8 +4,11 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/binary"
+	"fmt"
 	"slices"
 	"time"
+
+	"github.com/rdmatrace/rdmatrace/internal/schema/event"
 )
 
 const (
@@ -136,11 +139,15 @@ func (w *watch) needed() bool {
 type rotation struct {
 	watches []*watch
 	next    int
+	// rounds is how many it takes to come to each, at the latest round's pace.
+	rounds int
 }
 
 // take gives up to so many that are not warm, and forgets those that have ended.
 func (r *rotation) take(most int, at int64, into []*watch) []*watch {
-	for left := len(r.watches); left > 0 && most > 0; left-- {
+	all := len(r.watches)
+	left := all
+	for ; left > 0 && most > 0; left-- {
 		r.next %= len(r.watches)
 		switch w := r.watches[r.next]; {
 		case len(w.words) == 0:
@@ -155,7 +162,23 @@ func (r *rotation) take(most int, at int64, into []*watch) []*watch {
 		}
 		r.next++
 	}
+	r.rounds = (all-1)/max(all-left, 1) + 1
 	return into
+}
+
+// turn is how long an idle queue goes unread.
+func (s *Sampler) turn() time.Duration {
+	return time.Duration(max(s.pages.rounds, s.others.rounds)) * Period
+}
+
+// noteTurns says that idle queues take turns, and again whenever those have grown by a quarter.
+func (s *Sampler) noteTurns(at int64) {
+	if turn := s.turn(); turn > max(Period, s.notedTurn*5/4) {
+		s.notedTurn = turn
+		s.Emit(event.NewText(at, event.Note{Topic: event.TopicQueuesTookTurns}, fmt.Sprintf(
+			"A brief stop of a queue that had been idle for %s: those were so many that they took turns, about %s apart",
+			time.Duration(warmTime), turn)))
+	}
 }
 
 // watchRecord adds a word of a doorbell record.
