@@ -17,6 +17,9 @@ const recorderFunctions = `
 		until grep -qs recording $name.log; do kill -0 $! || { cat $name.log; return 1; }; nap; done
 	}
 	stop_recorder() { kill -INT ${!1}; wait ${!1}; }
+	# These take the name of a probe's program.
+	attached() { bpftool link | grep -qw "prog $(bpftool prog show name $1 | grep -om1 '^[0-9]*')"; }
+	detached() { ! attached $1; }
 `
 
 // printed returns a number that a test program wrote to a file, such as "client.pid".

@@ -75,7 +75,12 @@ func testNVMeOnConnectX(t *testing.T, g *guest) {
 		rdmatrace snapshot -a -o hung.rdt >hung.txt
 		dmsetup --noudevsync resume lab
 		wait $!
+		during program 'detached irq_entry; verbs healthy; await attached fentry_mlx5_cq_found; pingpong --iters 50 >counted'
 	`)
+	raised := g.printed("counted", "client.events") + g.printed("counted", "server.events")
+	if timed := g.report("program.rdt").stage("irq-to-handler", "mlx5").Count; timed < raised {
+		t.Errorf("%d of a later program's %d events were timed from their interrupts", timed, raised)
+	}
 	faults := judgeNVMe(t, g, "likely", "event-delivery")
 	wantKernelStall(faults, "event-delivery", "confirmed", "nvmet_rdma", "work queue", "nvme0n1")
 	if f := wantKernelStall(g.report("hung.rdt"), "peer-late", "confirmed", "nvme_rdma", "nvme0n1"); !f.Ongoing {

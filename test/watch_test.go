@@ -13,16 +13,14 @@ func init() {
 	onConnectX("watch-rxe", only61, testWatchOfSleepers)
 }
 
-// watchFunctions run a watch in the background. bpftool shows whether a scheduler's probe is attached to anything.
-const watchFunctions = `
+// watchFunctions run a watch in the background.
+const watchFunctions = recorderFunctions + `
 	start_watch() {
 		local log=$1; shift
 		rdmatrace watch --metrics watch.prom --on-finding 'cat >>hooked.json' "$@" 2>$log & watch=$!
 		until grep -qs recording $log; do kill -0 $watch || { cat $log; return 1; }; nap; done
 	}
 	stop_watch() { kill -TERM $watch; wait $watch; }
-	attached() { bpftool link | grep -qw "prog $(bpftool prog show name thread_switch | grep -om1 '^[0-9]*')"; }
-	detached() { ! attached; }
 	# play NAME COMMAND...
 	play() { local name=$1; shift; "$@" >$name.out; }
 	told() { await grep -q "$1.*(pid $(sed -n "s/^${3:-client}.pid=//p" $2.out)," *.log; }
@@ -61,14 +59,14 @@ func testWatchOnConnectX(t *testing.T, g *guest) {
 	g.run(watchFunctions + `
 		mkdir -p /run/small; mount -t tmpfs -o size=4M none /run/small
 		start_watch first.log --dir /run/small/w
-		detached
+		detached thread_switch
 		play late rnr late --late-ms 980 --wait busy
-		await attached
+		await attached thread_switch
 		told rnr-retry late
 		play stock sh -c 'ibv_rc_pingpong -g 3 -n 200 & until ibv_rc_pingpong -g 3 -n 200 $IP; do :; done 2>/dev/null; wait $!'
 		play neglect queues not-polling --wait busy
 		told not-polling neglect server
-		await detached
+		await detached thread_switch
 		if rdmatrace watch --dir /run/small/w 2>refused.txt; then exit 1; fi
 		kill -KILL $watch; wait $watch || true
 		cp watch.prom first.prom
@@ -116,7 +114,7 @@ func testWatchOfSleepers(t *testing.T, g *guest) {
 		play stock sh -c 'ibv_rc_pingpong -d later0 -g 1 -e -n 2000 & until ibv_rc_pingpong -d later0 -g 1 -e -n 2000 $IP; do :; done 2>/dev/null; wait $!'
 		play idle latepeer idle --late-ms 1500 -d later0
 		play missed wakeup never-rearmed --hang 3 -d later0
-		await attached
+		await attached thread_switch
 		play repeats rnr late --times 3 -d later0
 		told missed-wakeup missed
 		told rnr-retry repeats

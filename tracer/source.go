@@ -26,6 +26,7 @@ var sources = []func(*Tracer) (source, error){
 	openProbes,
 	openQueues,
 	openSpells,
+	openPostponed,
 	openStorage,
 	openLinks,
 	openUnacked,

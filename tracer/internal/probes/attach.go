@@ -111,14 +111,26 @@ func (s *Set) link(row probe, method, name, attachTo string, attach func(*ebpf.P
 	if err != nil {
 		return "", err
 	}
+	loaded := loadedProbe{row, program, attach, attached}
 	if s.options.InSpells && event.Detailed(row.group) {
 		// It has shown that it can attach.
-		s.detailed = append(s.detailed, detailedProbe{row, program, attach})
+		s.detailed = append(s.detailed, loaded)
 		return method, attached.Close()
+	}
+	if row.flags&forPrograms != 0 {
+		s.forPrograms = append(s.forPrograms, loaded)
 	}
 	s.links = append(s.links, attached)
 	s.countSkipsOf(row, program, attached)
 	return method, nil
+}
+
+// loadedProbe is a row that can be attached again. attached is its first link.
+type loadedProbe struct {
+	row      probe
+	program  *ebpf.Program
+	attach   func(*ebpf.Program) (link.Link, error)
+	attached link.Link
 }
 
 func attachReturn(hook string, program *ebpf.Program) (link.Link, error) {

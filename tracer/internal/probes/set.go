@@ -57,9 +57,9 @@ type Set struct {
 	all      atomic.Bool
 	programs map[programKey]*ebpf.Program
 	links    []link.Link
-	// detailed are the probes that a spell attaches.
-	detailed []detailedProbe
-	inSpell  bool
+	// detailed are the probes that a spell attaches, and forPrograms those that can be postponed.
+	detailed, forPrograms []loadedProbe
+	inSpell               bool
 	// skips is keyed by a program or a link.
 	skips       map[any]*skipCounter
 	preemptible bool

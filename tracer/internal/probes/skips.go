@@ -4,6 +4,7 @@ package probes
 
 import (
 	"bytes"
+	"cmp"
 	"os"
 	"path/filepath"
 	"slices"
@@ -38,13 +39,14 @@ func (s *Set) NewSkips() map[string]uint64 {
 
 // countSkipsOf watches a program, which cannot run twice at once on a CPU, and its kprobe, which cannot fire inside another.
 func (s *Set) countSkipsOf(row probe, program *ebpf.Program, attached link.Link) {
-	s.skips[program] = &skipCounter{touches: row.touches(), read: func() uint64 {
+	// A program's count goes on from its last attachment.
+	s.skips[program] = cmp.Or(s.skips[program], &skipCounter{touches: row.touches(), read: func() uint64 {
 		stats, err := program.Stats()
 		if err != nil {
 			return 0
 		}
 		return stats.RecursionMisses
-	}}
+	}})
 	if kprobeOf(attached) != nil {
 		s.skips[attached] = &skipCounter{touches: row.touches(), read: func() uint64 {
 			if kprobe := kprobeOf(attached); kprobe != nil {

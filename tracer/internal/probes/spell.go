@@ -8,16 +8,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
 )
-
-// detailedProbe is a row whose program stays loaded between spells.
-type detailedProbe struct {
-	row     probe
-	program *ebpf.Program
-	attach  func(*ebpf.Program) (link.Link, error)
-}
 
 // Spell is one attachment of the detailed probes. They do nothing outside BeginSpell and EndSpell.
 type Spell struct{ links []link.Link }
@@ -47,11 +39,7 @@ func (s *Set) AttachSpell() (*Spell, error) {
 // BeginSpell sets the probes to work.
 func (s *Set) BeginSpell(spell *Spell, at int64) error {
 	for i, p := range s.detailed {
-		// A program's count goes on from its last spell.
-		earlier := s.skips[p.program]
-		if s.countSkipsOf(p.row, p.program, spell.links[i]); earlier != nil {
-			s.skips[p.program] = earlier
-		}
+		s.countSkipsOf(p.row, p.program, spell.links[i])
 	}
 	s.inSpell = true
 	return s.tables.Variables["spell_began"].Set(uint64(at))

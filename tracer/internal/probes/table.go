@@ -47,6 +47,8 @@ const (
 	optional
 	// kernelClients rows are tried only if those are to be traced.
 	kernelClients
+	// forPrograms rows fire for a kernel client's every I/O, and tell only of programs' CQs.
+	forPrograms
 )
 
 const rxeAnswer = "rxe_comp_queue_pkt"
@@ -140,11 +142,11 @@ var table = []probe{
 	{event.SeesRxe, rxe, entry, "rxe_xmit_packet", "rxe_transmit", driver},
 	{event.SeesRxe, rxe, entry, "rxe_prepare", "rxe_prepare", driver | fallback},
 
-	{event.SeesInterrupts, []string{"mlx5_ib", "hfi1"}, rawTracepoint, "irq_handler_exit", "irq_exit", driver},
-	{event.SeesInterrupts, []string{"mlx5_ib", "hfi1"}, rawTracepoint, "irq_handler_entry", "irq_entry", driver | afterExit},
+	{event.SeesInterrupts, []string{"mlx5_ib", "hfi1"}, rawTracepoint, "irq_handler_exit", "irq_exit", driver | forPrograms},
+	{event.SeesInterrupts, []string{"mlx5_ib", "hfi1"}, rawTracepoint, "irq_handler_entry", "irq_entry", driver | afterExit | forPrograms},
 
-	{event.SeesMlx5, mlx5, entry, "mlx5_cq_tasklet_cb", "mlx5_tasklet", driver},
-	{event.SeesMlx5, mlx5, entry, "mlx5_add_cq_to_tasklet", "mlx5_cq_found", driver},
+	{event.SeesMlx5, mlx5, entry, "mlx5_cq_tasklet_cb", "mlx5_tasklet", driver | forPrograms},
+	{event.SeesMlx5, mlx5, entry, "mlx5_add_cq_to_tasklet", "mlx5_cq_found", driver | forPrograms},
 
 	{event.SeesObjects, mlx5, entry, "taskstats_exit", "process_ending", optional},
 	{event.SeesDEVX, mlx5, entry, "destroy_hw_idr_uobject", "object_destroyed", 0},
