@@ -66,6 +66,8 @@ bench:
 	$(BENCH) -bench=Straggler ./cmd/rdmatrace
 	$(BENCH) -bench=Growth ./cmd/rdmatrace
 	$(BENCH) -bench=Page ./internal/present/html
+	$(BENCH) -bench=Each ./internal/analyse/merge
+	go test -run='^$$' -bench=. ./trace
 
 lint:
 	@scripts/deps lint

@@ -8,7 +8,7 @@ import (
 )
 
 // The client, the target and the recorder share the guest's one CPU. The first run under each recorder warms it up,
-// and the passes after it last some seconds, so that its periodic work has its due share.
+// and the passes after it last some seconds, so that its periodic work has its due share. For the last, a program holds an idle QP.
 const storageBenchmark = benchFunctions + `
 	# dd times itself, since the clock leaps while a program is loaded from the host.
 	read_ns() {
@@ -21,6 +21,10 @@ const storageBenchmark = benchFunctions + `
 		start $1 rdmatrace record -a -o $1.rdt
 		read_ns 500 >/dev/null; sleep 3
 		echo $1.traced $(for pass in $(seq $2); do read_ns 8000; done | awk '{ sum += $1 } END { print sum / NR }')
+		ibv_rc_pingpong >/dev/null &
+		await_tcp 18515; sleep 1
+		echo $1.beside $(read_ns 8000)
+		kill $!
 		stop $1
 		echo $1.QPs $(rdmatrace export --format jsonl -o - $1.rdt | grep -c '"kind":"kernel_qp"')
 		undo_all
@@ -44,5 +48,6 @@ func BenchmarkStorage(b *testing.B) {
 			b.Errorf("%v of the 4 QPs on %s were traced", qps, device)
 		}
 		b.ReportMetric(figure[device+".traced"]/figure[device+".untraced"], device+"-traced/untraced")
+		b.ReportMetric(figure[device+".beside"]/figure[device+".untraced"], device+"-beside-a-program/untraced")
 	}
 }

@@ -157,7 +157,7 @@ func (c *mlx5CQ) searchStart(lapped bool) int64 {
 
 // advance reads back from a new end, until it meets the old one, or has seen that no QP has failed.
 func (c *mlx5CQ) advance(end int64, lapped bool, calm int64) {
-	s, first := c.process.sampler, c.followedAt == 0
+	first := c.followedAt == 0
 	oldest, anchor := end-c.size(), c.entry(end-1)
 	if !lapped {
 		oldest = max(oldest, c.to)
@@ -171,7 +171,7 @@ func (c *mlx5CQ) advance(end int64, lapped bool, calm int64) {
 		wanted := min(chunk, reached-oldest)
 		found, unused = c.between(reached-wanted, reached)
 		entries, reached = append(entries, found...), reached-int64(len(found))
-		s.entriesLeft -= len(found) * c.weight()
+		*c.budget() -= len(found)
 		for _, entry := range found {
 			if qp := c.qps.get(entry.qpn()); qp != nil && !entry.failed() {
 				healthy[qp.QPN] = true
@@ -180,7 +180,7 @@ func (c *mlx5CQ) advance(end int64, lapped bool, calm int64) {
 		}
 		// A few more entries cost less than the doubt that a gap leaves.
 		enough := len(healthy) == c.qps.len() && !counting && reached-oldest > largestChunk/4
-		if int64(len(found)) < wanted || enough || s.entriesLeft <= 0 {
+		if int64(len(found)) < wanted || enough || *c.budget() <= 0 {
 			break
 		}
 	}
@@ -230,7 +230,7 @@ func (c *mlx5CQ) searchBack(most int, found func() bool) {
 			c.takePlace(&entry, c.missedAfter)
 		}
 		entries, c.from, most = append(entries, older...), c.from-int64(len(older)), most-len(older)
-		c.process.sampler.entriesLeft -= len(older)
+		*c.budget() -= len(older)
 		if c.exhausted = int64(len(older)) < wanted; unused && c.from == 0 {
 			c.from = noPosition
 		}

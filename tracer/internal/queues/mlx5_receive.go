@@ -40,7 +40,7 @@ func (s *side) vouch() { s.asOf = max(s.asOf, s.cq.from, noPosition+1) }
 func (s *side) follow(newest *lastEntry, stopped bool) bool {
 	s.cq.follow()
 	complete := func() bool { return max(newest.position, s.asOf) >= s.cq.from }
-	most := s.process.sampler.entriesLeft
+	most := *s.cq.budget()
 	if stopped {
 		most = deepestSearch
 	}

@@ -11,6 +11,9 @@ const (
 	firstChunk, largestChunk = 8, 512
 	// entriesPerRound is shared by the CQs that move. deepestSearch is for the last entry of a queue that has stopped.
 	entriesPerRound, deepestSearch = 4096, 1 << 16
+	// The kernel's entries are dear to read, and its CQs are shared with idle QPs, which would keep every round searching.
+	// The probes copy a kernel QP's error in any case.
+	kernelEntriesPerRound = 32
 
 	// controlBytes is what is read of an entry.
 	controlBytes = len(Control{})
@@ -33,13 +36,12 @@ type placedEntry struct {
 	position int64
 }
 
-// weight is what an entry takes of entriesPerRound. The kernel's are dear to read, and its CQs are shared with idle QPs,
-// which would keep every round searching. The probes copy a kernel QP's error in any case.
-func (r *entryRing) weight() int {
+// budget is how many more entries this round may read from CQs that move.
+func (r *entryRing) budget() *int {
 	if r.view.pid == 0 {
-		return 128
+		return &r.view.sampler.kernelEntriesLeft
 	}
-	return 1
+	return &r.view.sampler.entriesLeft
 }
 
 func (r *entryRing) size() int64 { return int64(r.ring.Entries) }

@@ -68,9 +68,9 @@ type Sampler struct {
 	// began is the start of the last full round. It is unfinished while inRound.
 	began, due, polledAt int64
 	inRound              bool
-	// work is since began. entriesLeft is how many more may be read in this round from CQs that are moving.
-	work, entriesLeft int
-	hurry             hurry
+	// work is since began. The others are the round's budgets of entries, of which the kernel's CQs on mlx5 have their own.
+	work, entriesLeft, kernelEntriesLeft int
+	hurry                                hurry
 
 	// failure is the first failed read of the queue that is being read.
 	failure error
@@ -166,7 +166,8 @@ func (s *Sampler) noteAbsence(at int64) {
 func (s *Sampler) beginRound(at int64, pages, others int) {
 	s.round++
 	// Keeping to the beat makes any two periods hold two readings.
-	s.began, s.inRound, s.work, s.entriesLeft = s.due, true, 0, entriesPerRound
+	s.began, s.inRound, s.work = s.due, true, 0
+	s.entriesLeft, s.kernelEntriesLeft = entriesPerRound, kernelEntriesPerRound
 	if at-s.due > period/2 {
 		s.began = at
 	}
