@@ -171,5 +171,8 @@ func failure(action, path string, err error) error {
 	if cause := errors.Unwrap(err); cause != nil {
 		err = cause
 	}
+	if action == "create" && errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("cannot create %s: %w; make the folder %s first", path, err, filepath.Dir(path))
+	}
 	return fmt.Errorf("cannot %s %s: %w", action, path, err)
 }
