@@ -5,6 +5,8 @@
 /* Timer code 0. */
 enum { LONGEST_RNR_WAIT_MS = 655 };
 
+enum { SHORT_DELAY_MS = 100 };
+
 /* Half a period short, so that the last resend finds the receive even if timers run late. */
 static inline int delay_for_rnr_waits(int waits)
 {
@@ -53,9 +55,32 @@ static inline int64_t ask_early(struct endpoint *end)
 	return took;
 }
 
+/* The RNR NAKs that the port has sent, by mlx5's counter or Soft-RoCE's, or -1. */
+static inline long refusals(struct endpoint *end)
+{
+	static const char *const names[] = { "out_of_buffer", "send_rnr_err" };
+	char path[IBV_SYSFS_PATH_MAX + 64];
+	long count = -1;
+
+	for (int i = 0; i < 2 && count < 0; i++) {
+		snprintf(path, sizeof(path), "%s/ports/1/hw_counters/%s", end->pd->context->device->ibdev_path, names[i]);
+		FILE *file = fopen(path, "r");
+		if (file && fscanf(file, "%ld", &count) != 1)
+			count = -1;
+		if (file)
+			fclose(file);
+	}
+	return count;
+}
+
+/* An emulated device may take longer over a post than a short delay lasts, so that also waits for the NAK. */
 static inline void answer_late(struct endpoint *end, int delay_ms)
 {
+	long earlier = delay_ms < SHORT_DELAY_MS ? refusals(end) : -1;
+
 	before_late_receive(end->link, delay_ms);
+	while (earlier >= 0 && refusals(end) == earlier)
+		sleep_ms(1);
 	post_receive(end);
 	after_late_receive(end->link);
 	answer(end, false);
