@@ -43,6 +43,8 @@ func harmless(e *trace.Event) bool {
 	case event.KindAbsence, event.KindProcess, event.KindThread, event.KindStack, event.KindCQ, event.KindQP, event.KindReceiveQueue,
 		event.KindKernelQP, event.KindServes:
 		return true
+	case event.KindNote:
+		return event.As[event.Note](e).Topic == event.TopicQueuesTookTurns
 	case event.KindQPAttr:
 		return event.As[event.QPAttr](e).State != event.StateError
 	case event.KindSendQueue:
