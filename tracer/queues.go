@@ -37,7 +37,7 @@ func openQueues(t *Tracer) (source, error) {
 	}
 	q.sampler = queues.NewSampler(queues.Host{
 		Now: now, Process: queues.OfProcess, Kernel: t.probes.KernelMemory(), HidesDrivers: t.options.NoDriverProbes, Ask: q.ask,
-		Emit: q.emit, Edge: q.tellEdge,
+		Emit: t.Emit, Stands: func(e *trace.Event) { t.notices.queueRead.tell(e) }, Edge: q.tellEdge,
 		Quiet: func(pid, since int64, polled map[int64]uint64) {
 			t.notices.quiet.tell(quietProcess{pid: int(pid), since: since, polled: polled})
 		},
@@ -51,13 +51,6 @@ func openQueues(t *Tracer) (source, error) {
 	t.notices.stuck.listen(func(thread stuckThread) { q.sampler.Stalled(thread.pid) })
 	t.notices.relieved.listen(func(struct{}) { q.sampler.Relieved() })
 	return q, nil
-}
-
-func (q *queueSource) emit(events ...trace.Event) {
-	for i := range events {
-		q.tracer.notices.queueRead.tell(&events[i])
-	}
-	q.tracer.Emit(events...)
 }
 
 func (q *queueSource) tellEdge() {

@@ -82,7 +82,7 @@ type notices struct {
 	locatedSRQ notice[queues.SRQ]
 	remains    notice[queues.Remains]
 	queueGone  notice[queues.Gone]
-	// queueRead is an event that a reading of queues gave.
+	// queueRead is a reading of a queue that still exists.
 	queueRead notice[*trace.Event]
 	// stuck is a thread whose wait has passed the threshold.
 	stuck notice[stuckThread]

@@ -31,6 +31,7 @@ type rig struct {
 	failure   error
 	reads     int
 	onRead    func()
+	standing  int
 	notes     []string
 	events    []trace.Event
 	edges     int
@@ -55,7 +56,8 @@ func newRig(t *testing.T) *rig {
 				r.events = append(r.events, events...)
 			}
 		},
-		Edge: func() { r.edges++ },
+		Stands: func(*trace.Event) { r.standing++ },
+		Edge:   func() { r.edges++ },
 		Quiet: func(_, since int64, polled map[int64]uint64) {
 			r.quiet, r.polled = append(r.quiet, since), polled
 		},

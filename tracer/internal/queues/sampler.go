@@ -38,6 +38,8 @@ type Host struct {
 	Ask func(device, qpn int64) bool
 
 	Emit func(...trace.Event)
+	// Stands is also given each reading of a queue that has not ended since.
+	Stands func(*trace.Event)
 	// Edge is called when a send queue is found held up, and when it moves again.
 	Edge func()
 	// Quiet is called when a process's connected queues have stopped, and with no time once they move again.
@@ -137,7 +139,11 @@ func (s *Sampler) ReadAll() {
 func (s *Sampler) Release() { s.release(true) }
 
 func (s *Sampler) release(last bool) {
-	for _, held := range s.held {
+	for i := range s.held {
+		held := &s.held[i]
+		if held.queue.goneAt == 0 {
+			s.Stands(&held.event)
+		}
 		if gone := held.queue.goneAt; gone == 0 || held.event.Time < gone {
 			s.Emit(held.event)
 		}

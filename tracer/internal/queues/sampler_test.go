@@ -221,6 +221,19 @@ func TestNothingIsKeptOfQueuesThatHaveEnded(t *testing.T) {
 	want(t, len(r.processes)+len(r.qps)+len(r.warm)+len(r.pages.watches)+len(r.others.watches), 0)
 }
 
+func TestAQueuesLastReadingDoesNotStandAfterItsEnd(t *testing.T) {
+	for ended, standing := range map[bool]int{false: 1, true: 0} {
+		r := newRig(t)
+		cq := r.newCQ(16)
+		r.nextRound()
+		if ended {
+			r.Remove(Gone{Time: r.Now(), CQ: cq.number()})
+		}
+		want(t, len(r.entries(cq.number())), 1)
+		want(t, r.standing, standing)
+	}
+}
+
 func TestAnExitIsNoObstacle(t *testing.T) {
 	r := newRig(t)
 	r.newCQ(16).newQP().post(true, 8)
