@@ -15,7 +15,7 @@ func (s *Summarizer) Forget(time int64) {
 	summary.Absences = slices.DeleteFunc(summary.Absences, func(absence Span) bool { return absence.End < time })
 	summary.Spells = slices.DeleteFunc(summary.Spells, func(spell Span) bool { return spell.End < time })
 	summary.QPs = slices.DeleteFunc(summary.QPs, gone)
-	maps.DeleteFunc(summary.Processes, func(_ int64, p *Process) bool { return p.Exited != 0 && p.Exited < time })
+	summary.forgetProcesses(time)
 	for _, process := range summary.Processes {
 		process.FailedVerbs = slices.DeleteFunc(process.FailedVerbs, func(f *FailedVerb) bool { return f.Over != 0 && f.Over < time })
 		process.Unread = slices.DeleteFunc(process.Unread, func(u *Unread) bool { return u.Over != 0 && u.End < time })
@@ -28,6 +28,30 @@ func (s *Summarizer) Forget(time int64) {
 		cq.QPs = slices.DeleteFunc(cq.QPs, gone)
 	}
 	s.forgetStalls(time)
+}
+
+// forgetProcesses keeps those that a QP or a wait still names. The kernel destroys a process's objects after its exit.
+func (s *Summary) forgetProcesses(time int64) {
+	gone := map[int64]bool{}
+	for pid, p := range s.Processes {
+		if p.Exited != 0 && p.Exited < time {
+			gone[pid] = true
+		}
+	}
+	if len(gone) == 0 {
+		return
+	}
+	for _, qp := range s.QPs {
+		if delete(gone, qp.PID); qp.Recv != nil {
+			delete(gone, qp.Recv.PID)
+		}
+	}
+	for _, w := range s.Waits {
+		if w.End >= time {
+			delete(gone, w.PID)
+		}
+	}
+	maps.DeleteFunc(s.Processes, func(pid int64, _ *Process) bool { return gone[pid] })
 }
 
 // forgetStalls drops the waits and the evidence that ended before time, and keeps every object.

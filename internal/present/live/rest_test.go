@@ -33,6 +33,29 @@ func TestHarmlessEventsOfRealFaultsMakeNoFinding(t *testing.T) {
 	}
 }
 
+// A process exits before the kernel destroys its objects, and a watcher may forget up to any moment between the two.
+func TestNoQPOutlivesTheMemoryOfItsProcess(t *testing.T) {
+	paths, _ := filepath.Glob("../../analyse/diagnose/testdata/corpus/*.rdt")
+	for _, path := range paths {
+		recording := tracetest.Load(t, path)
+		w := newWatcher(t, recording.Meta)
+		for i := range recording.Events {
+			e := &recording.Events[i]
+			if w.summarizer.Add(e); e.Kind != event.KindExit {
+				continue
+			}
+			w.summarizer.Forget(e.Time + 1)
+			summary := w.summarizer.Summary()
+			for _, qp := range summary.QPs {
+				if summary.Processes[qp.PID] == nil {
+					t.Fatalf("%s: QP %d has no process", path, qp.QPN)
+				}
+			}
+			diagnose.Findings(merge.Of(summary))
+		}
+	}
+}
+
 func TestQPsArePairedAgainOnlyWhenTheyChange(t *testing.T) {
 	client, server := tracetest.Loopback("rxe")
 	recording := tracetest.Record(t, client.Does(tracetest.Sleeps(100, 500)), server)[0]
