@@ -50,6 +50,10 @@ func TestAStuckSendIsAStallOfItsOwnQP(t *testing.T) {
 			"client rnr-retry confirmed", "lasts 700ms|1 send outstanding, a signalled send|no sends outstanding; 0 receives posted|was empty|!It was"},
 		{"the receive came before a reading", ends{readLocalClient.Does(sends(1000, 1600, oneSend), rnrNAK), readLocalServer.Does(receives(1000, 1600, "posted=1"))},
 			"client rnr-retry likely", "stood still with work outstanding|!It was"},
+		{"and before the first reading of either", ends{
+			readLocalClient.Does("1006ms send_queue motion=still since_age_ns=1ms "+oneSend, tracetest.From(1700, "send_queue motion=moving"), rnrNAK),
+			readLocalServer.Does("1004ms receive_queue motion=still since_age_ns=1ms posted=1", runEnds)},
+			"client rnr-retry likely", "stood still with work outstanding|!It was"},
 		{"two in a row", ends{readClient.Does(twice)}, "client rnr-retry likely; client rnr-retry likely", ""},
 		{"a sleeper", ends{readLocalClient.Does(sleepsArmed(950, 1620), sends(1000, 1600, oneSend), rnrNAK),
 			readLocalServer.Does(sleepsArmed(940, 1630), sends(1000, 1600, noSends), receives(1000, 1500, "posted=0"))},

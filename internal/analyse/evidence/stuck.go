@@ -1,6 +1,7 @@
 package evidence
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -133,7 +134,9 @@ func (j *Job) receivesDuring(stuck *Stuck) (empty *model.State[event.ReceiveQueu
 	}
 	slack := merge.ErrorBetween(peer.Host, stuck.Sender.Host)
 	span := OnClockOf(peer.Host, stuck.Sender.Host, stuck.Sends.Span)
-	onset := OnClockOf(peer.Host, stuck.Sender.Host, model.Span{Start: stuck.Sends.Outer().Start, End: stuck.Sends.Start}).Widen(slack)
+	// A stop that the QP's first reading found may have begun at any time before that.
+	earliest := cmp.Or(stuck.Sends.Before, stuck.Sender.QP.Created)
+	onset := OnClockOf(peer.Host, stuck.Sender.Host, model.Span{Start: earliest, End: stuck.Sends.Start}).Widen(slack)
 	if !SightOf(peer, model.ReceiveQueues, span).Whole() {
 		return nil, false
 	}
