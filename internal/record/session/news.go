@@ -1,6 +1,7 @@
 package session
 
 import (
+	"fmt"
 	"io"
 	"time"
 
@@ -39,6 +40,12 @@ func (n *newsTeller) start(messages io.Writer) (stop func()) {
 }
 
 func (n *newsTeller) run(messages io.Writer, stop <-chan struct{}) {
+	// The trace is worth more than the news.
+	defer func() {
+		if problem := recover(); problem != nil {
+			tell(messages, fmt.Sprintf("warning: the live diagnosis has failed (%v), which is a bug; recording goes on", problem))
+		}
+	}()
 	for pause := newsPeriod; ; {
 		select {
 		case <-stop:
