@@ -55,7 +55,7 @@ func TestRefusedOutputLeavesNothing(t *testing.T) {
 		"export --format jsonl -o test.rdt .":        {exitFailed, "is a trace"},
 		"export --format jsonl -o out absent.rdt":    {exitFailed, "absent.rdt"},
 		"bundle --stall 0 test.rdt":                  {exitUsage, "--stall"},
-		"bundle -o absent/case.tar.gz test.rdt":      {exitFailed, "make the folder absent first"},
+		"bundle -o absent/case.tar.gz test.rdt":      {exitFailed, "cannot create absent/case.tar.gz: no such file or directory; make the folder absent first"},
 	} {
 		status, _, stderr := runForOutput(arguments)
 		if status != want.status || !strings.Contains(stderr, want.text) || strings.Count(stderr, "\n") != 1 {

@@ -11,12 +11,16 @@ import (
 	"github.com/rdmatrace/rdmatrace/trace"
 )
 
-func TestHarmlessEventsOfRealFaultsMakeNoFinding(t *testing.T) {
+func corpus(t *testing.T) []string {
 	paths, _ := filepath.Glob("../../analyse/diagnose/testdata/corpus/*.rdt")
 	if len(paths) == 0 {
 		t.Fatal("the corpus was not found")
 	}
-	for _, path := range paths {
+	return paths
+}
+
+func TestHarmlessEventsOfRealFaultsMakeNoFinding(t *testing.T) {
+	for _, path := range corpus(t) {
 		recording := tracetest.Load(t, path)
 		w := newWatcher(t, recording.Meta)
 		for i := range recording.Events {
@@ -35,8 +39,7 @@ func TestHarmlessEventsOfRealFaultsMakeNoFinding(t *testing.T) {
 
 // A process exits before the kernel destroys its objects, and a watcher may forget up to any moment between the two.
 func TestNoQPOutlivesTheMemoryOfItsProcess(t *testing.T) {
-	paths, _ := filepath.Glob("../../analyse/diagnose/testdata/corpus/*.rdt")
-	for _, path := range paths {
+	for _, path := range corpus(t) {
 		recording := tracetest.Load(t, path)
 		w := newWatcher(t, recording.Meta)
 		for i := range recording.Events {
