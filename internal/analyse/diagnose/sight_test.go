@@ -49,6 +49,24 @@ func TestCoverageOwnsUpToTurns(t *testing.T) {
 	wantPhrases(t, says(""), "every 100.0 ms, which|!while in use")
 }
 
+func TestAQueueThatMovedBetweenItsTurns(t *testing.T) {
+	const turns, seenLate = "50ms note topic=queues-took-turns note=apart", "2500ms send_queue motion=moving before_age_ns=2s"
+	const seenAtOnce, cqSeenLate = "2500ms send_queue motion=moving before_age_ns=100ms", "2500ms completion_queue motion=moving before_age_ns=2s"
+	idle, armed := sends(100, 0, noSends), entries(100, 0, "armed=next")
+	verdict := func(lines ...string) string { return diagnoseEnds(t, readClient.Does(lines...)).Verdict }
+	wantPhrases(t, verdict(turns, idle, seenLate, runEnds), "No queue was seen|a stop of up to 2.00 s may have been missed")
+	wantPhrases(t, verdict(turns, idle, seenAtOnce, runEnds), "No queue was seen|!missed")
+	wantPhrases(t, verdict(turns, idle, runEnds), "No queue was seen|!missed")
+
+	sleeper := readClient.Does(turns, idle, armed, sleeps(1000, 1600), runEnds)
+	timesOut := "1ms qp_attr timeout=14\n" + steps(1500, "local_ack_timeout_err")
+	checkRules(t, []ruleCase{
+		{"its CQ", ends{sleeper.Does(cqSeenLate)}, "client peer-late likely", "not excluded: a missed wake-up|!ruled out: missed-wakeup"},
+		{"its sends, beside a timeout", ends{sleeper.Does(seenLate, timesOut)}, "client retransmit likely", "!ruled out: retransmit"},
+		{"read in time, beside another's timeout", ends{sleeper.Does(seenAtOnce, timesOut)}, "client peer-late likely", "ruled out: missed-wakeup"},
+	})
+}
+
 func TestLateReadings(t *testing.T) {
 	waiter := mlxClient.Does(sleeps(2000, 2656))
 	checkRules(t, []ruleCase{

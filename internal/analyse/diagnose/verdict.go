@@ -23,6 +23,8 @@ type blindSpots struct {
 	polled int
 	// shortestStop is what readings were sure to show of the other polled QPs, or 0 if there are none.
 	shortestStop time.Duration
+	// longestTurn is the longest that one of those may have stood still unread, after a long rest.
+	longestTurn time.Duration
 	// waits counts the waits for a completion event.
 	waits int64
 }
@@ -58,6 +60,7 @@ func (b *blindSpots) add(host *merge.Host) {
 	for _, qp := range host.QPs {
 		if polled := qp.Retries() && (qp.Polled() || host.Meta.HasSpells()); polled && wasRead(host, qp) {
 			b.shortestStop = max(b.shortestStop, shortestStop(host), host.Threshold)
+			b.longestTurn = max(b.longestTurn, host.LongestTurn)
 		} else if polled {
 			b.polled++
 		}
@@ -131,6 +134,9 @@ func verdictOnPollers(blind blindSpots, threshold time.Duration, run string) str
 	verdict := fmt.Sprintf("No queue was seen to stand still with work to do for %s or more in a %s run", units.Duration(blind.shortestStop), run)
 	if blind.waits > 0 {
 		verdict += fmt.Sprintf(", and none of %s lasted %s", units.Count(blind.waits, "wait"), units.Duration(threshold))
+	}
+	if blind.longestTurn > blind.shortestStop {
+		verdict += fmt.Sprintf("; idle queues took turns, so a stop of up to %s may have been missed", units.Duration(blind.longestTurn))
 	}
 	if blind.counted && blind.stepped {
 		verdict += "; retry counters stepped, but no stall of a traced QP fits them"

@@ -2,6 +2,7 @@ package model
 
 import (
 	"slices"
+	"time"
 
 	"github.com/rdmatrace/rdmatrace/internal/schema/event"
 	"github.com/rdmatrace/rdmatrace/trace"
@@ -28,6 +29,7 @@ func (s *Summarizer) addQueueEvent(e *trace.Event) {
 		sends := event.As[event.SendQueue](e)
 		if qp := s.qps[qpKey{sends.Device, sends.QPN}]; qp != nil {
 			qp.addSends(e.Time, sends)
+			s.summary.noteTurn(sends.SinceAge, sends.BeforeAge)
 			// A sleeper's events date its work better than readings do.
 			if state := qp.Sends.Last(); state.Before != 0 && qp.Polled() {
 				s.noteWork(qp.PID, state.Since)
@@ -47,9 +49,17 @@ func (s *Summarizer) addQueueEvent(e *trace.Event) {
 				entries.Reader = cq.channel.reader
 			}
 			cq.Entries.add(e.Time, entries.SinceAge, entries.BeforeAge, entries)
+			s.summary.noteTurn(entries.SinceAge, entries.BeforeAge)
 		}
 	case event.KindErrorEntry:
 		s.addErrorEntry(e.Time, *event.As[event.ErrorEntry](e))
+	}
+}
+
+// noteTurn takes the ages of the readings on either side of a change. A queue that has not changed has hidden nothing.
+func (s *Summary) noteTurn(sinceAge, beforeAge int64) {
+	if s.Noted(event.TopicQueuesTookTurns) {
+		s.LongestTurn = max(s.LongestTurn, time.Duration(beforeAge-sinceAge))
 	}
 }
 

@@ -42,6 +42,8 @@ type Summary struct {
 	Losses        []Loss
 	// Absences are the times at which the recorder itself did not run.
 	Absences []Span
+	// LongestTurn is the longest time in which a queue changed unread, while idle queues took turns.
+	LongestTurn time.Duration
 	// Spells are the times at which a watch had its detailed probes attached. The last may end at math.MaxInt64.
 	Spells []Span
 	Notes  []Note
