@@ -54,8 +54,10 @@ func (p *postponedSource) handOver() {
 	if p.attaching == nil {
 		return
 	}
+	why := "until the first program had been found: before it, only the kernel's clients used RDMA"
 	if err := (<-p.attaching)(); err != nil {
-		p.tracer.Emit(event.NewText(now(), event.Note{}, fmt.Sprintf("The way from interrupts to programs' CQs (%v)", err)))
+		why = fmt.Sprintf("(%v)", err)
 	}
+	p.tracer.Emit(event.NewText(now(), event.Note{}, "The way from interrupts to programs' CQs "+why))
 	p.attaching = nil
 }
