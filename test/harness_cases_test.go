@@ -190,6 +190,13 @@ func (g *group) enter(t *testing.T) []*guest {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() {
+		for _, pattern := range []string{"*log", "*.txt", "*.out"} {
+			names, _ := filepath.Glob(filepath.Join(dir, pattern))
+			for _, name := range names {
+				messages, _ := os.ReadFile(name)
+				wantNoPanic(t, name, string(messages))
+			}
+		}
 		if t.Failed() {
 			t.Logf("this case's files are in %s", dir)
 		}

@@ -7,6 +7,7 @@ import (
 	"path"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"testing"
 	"time"
 
@@ -93,7 +94,16 @@ func (b *background) result() lab.Result {
 	if b.err != nil {
 		b.guest.t.Fatalf("the script did not finish: %v\n%s", b.err, b.script)
 	}
+	wantNoPanic(b.guest.t, "the output", b.outcome.Output)
 	return b.outcome
+}
+
+// wantNoPanic looks for the one that a recorder survives, which would otherwise fail no case.
+func wantNoPanic(t testing.TB, name, messages string) {
+	t.Helper()
+	if _, rest, found := strings.Cut(messages, "the live diagnosis has failed"); found {
+		t.Errorf("%s says that the live diagnosis has failed%.200s", name, rest)
+	}
 }
 
 // wait waits for the script to succeed, and returns its output.
