@@ -91,7 +91,7 @@ func (n *node) during(w *node) model.Span {
 	span, clock := n.span, n.party.Host.Clock
 	overlap := w.span.Overlap(span)
 	// How far two snapshots of one hang overlap is chance.
-	byChance := w.ongoing && n.ongoing && 2*overlap < min(span.Duration(), w.span.Duration())
+	byChance := w.hangsWith(n) && 2*overlap < min(span.Duration(), w.span.Duration())
 	if overlap > 0 && !byChance {
 		span = model.Span{Start: max(span.Start, w.span.Start), End: min(span.End, w.span.End)}
 	}
