@@ -54,6 +54,7 @@ func (g *guest) wantHooked(cause string, pid int) {
 
 // testWatchOnConnectX has pollers. The first watch is killed, and the second resumes on a disk that is full.
 // The folder is copied before a finding meets a full disk, since that may take the place of the older ones.
+// The third has no older ones, so its finding is told while nothing can be written.
 func testWatchOnConnectX(t *testing.T, g *guest) {
 	t.Cleanup(func() { g.run(`umount -l /run/small || true`) })
 	g.run(watchFunctions + `
@@ -83,11 +84,23 @@ func testWatchOnConnectX(t *testing.T, g *guest) {
 		told completion-error key
 		rm /run/small/filler
 		stop_watch
-		cp -r /run/small/w .`)
+		cp -r /run/small/w .
+
+		cat /dev/zero >/run/small/filler || true
+		start_watch third.log --dir /run/small/unwritten
+		await grep -q 'cannot be written' third.log
+		play unkept failure bad-rkey --wait busy
+		told completion-error unkept
+		if grep 'written again' third.log; then exit 1; fi
+		rm /run/small/filler
+		await grep -q 'written again' third.log
+		stop_watch
+		cp -r /run/small/unwritten .`)
 	r := g.report("resumed")
 	g.wantFindingsOf(r, "late", "client", "rnr-retry", 1)
 	g.wantFindingsOf(r, "neglect", "server", "not-polling", 1)
 	g.wantFindingsOf(g.report("w"), "key", "client", "completion-error", 1)
+	g.wantFindingsOf(g.report("unwritten"), "unkept", "client", "completion-error", 1)
 	for _, f := range r.where(func(f finding) bool { return f.Comm == "ibv_rc_pingpong" }) {
 		(&report{t: t, Findings: []finding{f}}).wantNoAccusation()
 	}
