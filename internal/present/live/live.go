@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/rdmatrace/rdmatrace/internal/analyse/diagnose"
@@ -15,12 +14,8 @@ import (
 	"github.com/rdmatrace/rdmatrace/trace"
 )
 
-const (
-	// memory is how long a finished stall is kept, for the findings that may point at it.
-	memory = int64(10 * time.Second)
-	// backlog bounds the events that wait for the next poll.
-	backlog = 1 << 16
-)
+// memory is how long a finished stall is kept, for the findings that may point at it.
+const memory = int64(10 * time.Second)
 
 // Watcher turns a recording's notable events into lines of news.
 type Watcher struct {
@@ -41,8 +36,7 @@ type Watcher struct {
 	// job is the last pairing of the QPs, or nil if that is out of date.
 	job *merge.Job
 
-	mutex   sync.Mutex
-	pending []trace.Event
+	pending backlog
 }
 
 // New makes a Watcher for the recording that has this header.
@@ -56,21 +50,8 @@ func New(header trace.Header) (*Watcher, error) {
 
 // Add takes an event. It is quick, and may be called while Poll runs.
 func (w *Watcher) Add(e *trace.Event) {
-	if e.Kind == event.KindMark {
-		return
-	}
-	w.mutex.Lock()
-	defer w.mutex.Unlock()
-	switch n := len(w.pending); {
-	case n < backlog:
-		w.pending = append(w.pending, *e)
-	case n == backlog:
-		w.pending = append(w.pending, event.New(e.Time, event.Lost{Count: 1, Reason: event.LostNotWritten}))
-	default:
-		// The analysis must know what it has not seen.
-		lost := &w.pending[backlog]
-		event.As[event.Lost](lost).Window += e.Time - lost.Time
-		lost.Time = e.Time
+	if e.Kind != event.KindMark {
+		w.pending.add(e)
 	}
 }
 
@@ -101,18 +82,14 @@ func (w *Watcher) analyse(now int64) ([]*diagnose.Finding, func(*diagnose.Findin
 
 // catchUp takes in the events that have come, and gives the time that the recording has reached.
 func (w *Watcher) catchUp() int64 {
-	w.mutex.Lock()
-	events := w.pending
-	w.pending = nil
-	w.mutex.Unlock()
-	for i := range events {
-		w.summarizer.Add(&events[i])
-		w.latest = max(w.latest, events[i].Time)
-		if w.stirs(&events[i]) {
+	count := w.pending.drain(func(e *trace.Event) {
+		w.summarizer.Add(e)
+		w.latest = max(w.latest, e.Time)
+		if w.stirs(e) {
 			w.unsettled, w.stirred = true, w.latest
 		}
-	}
-	if len(events) > 0 || w.heard.IsZero() {
+	})
+	if count > 0 || w.heard.IsZero() {
 		w.heard = time.Now()
 		return w.latest
 	}

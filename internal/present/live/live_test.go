@@ -143,12 +143,12 @@ func TestFallingBehindIsALoss(t *testing.T) {
 	for i := range recording.Events {
 		w.Add(&recording.Events[i])
 	}
-	for i := range int64(2 * backlog) {
+	for i := range int64(2 * longestBacklog) {
 		sample := event.New(int64(time.Second)+i, event.Sample{Port: 1})
 		w.Add(&sample)
 	}
-	if len(w.pending) != backlog+1 {
-		t.Errorf("%d events are pending", len(w.pending))
+	if w.pending.length != longestBacklog+1 {
+		t.Errorf("%d events are pending", w.pending.length)
 	}
 	if w.Poll(); w.summarizer.Summary().LostEvents == 0 {
 		t.Error("the analysis was not told of the loss")
