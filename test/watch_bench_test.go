@@ -36,13 +36,13 @@ const watchBenchmark = watchBenchFunctions + `
 const watchOnConnectXBenchmark = watchBenchFunctions + `
 	spin_ns() { rings spin --polls 3000 --limit 0 --iters $1 | sed -n s/client.ns_per_round=//p; }
 	pingpong_ns 10 3 >/dev/null; spin_ns 100 >/dev/null
-	echo untraced.sleeping $(pingpong_ns 60000 3)
-	echo untraced.polling $(spin_ns 10000)
+	echo untraced.sleeping $(pingpong_ns 280000 3)
+	echo untraced.polling $(spin_ns 20000)
 	start_watch watch
 	pingpong_ns 1000 3 >/dev/null; spin_ns 200 >/dev/null; sleep 2
-	echo watch.sleeping $(pingpong_ns 60000 3)
+	echo watch.sleeping $(pingpong_ns 280000 3)
 	sleep 2
-	echo watch.polling $(spin_ns 10000)
+	echo watch.polling $(spin_ns 20000)
 	stop_watch watch
 	start bpftrace bpftrace /mnt/waits.bt
 	echo bpftrace.sleeping $(pingpong_ns 2000 3)
