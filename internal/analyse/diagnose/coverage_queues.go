@@ -89,7 +89,7 @@ func (c *Coverage) describeQueues() {
 		c.Unseen = append(c.Unseen, fmt.Sprintf("Whether unsignalled sends had finished, while %s stood still.", units.Count(unsettled, "QP")))
 	}
 	if uncounted > 0 {
-		c.Unseen = append(c.Unseen, fmt.Sprintf("Whether the completions of %s had been collected, which the program does not record.", units.Count(uncounted, "QP")))
+		c.Unseen = append(c.Unseen, fmt.Sprintf("Whether the completions of %s had been collected, which the program had not recorded.", units.Count(uncounted, "QP")))
 	}
 }
 

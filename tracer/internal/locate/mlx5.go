@@ -89,7 +89,9 @@ func (l *Locator) mlx5CQ(cq *queues.CQ, address uint64) event.Obstacle {
 		l.mlx5.CQFlags = q.findCQFlags(address, stride)
 	}
 	cq.Record, cq.Ring = q.record, queues.Ring{Address: q.ring.Address, Entries: entries, Stride: stride}
-	cq.IgnoresOverruns = l.mlx5.CQFlags == 0 || q.number(l.mlx5.CQFlags)&ignoreOverruns != 0
+	// The newest drivers give the flags to firmware, and keep no copy.
+	cq.Presumed = l.mlx5.CQFlags == 0
+	cq.IgnoresOverruns = cq.Presumed || q.number(l.mlx5.CQFlags)&ignoreOverruns != 0
 	if l.mlx5.Arming != 0 {
 		cq.Arming = address + uint64(l.mlx5.Arming)
 	}

@@ -203,6 +203,8 @@ type fakeCQ struct {
 	CQ
 	*rig
 	produced, consumed uint32
+	// hidesIndex is for a program like UCX on a driver that does not tell.
+	hidesIndex bool
 }
 
 func (r *rig) unknownCQ(entries, stride uint32) *fakeCQ {
@@ -254,7 +256,7 @@ func (cq *fakeCQ) add(c Control) {
 }
 
 func (cq *fakeCQ) drain() {
-	if cq.consumed = cq.produced; !cq.IgnoresOverruns {
+	if cq.consumed = cq.produced; (cq.Presumed || !cq.IgnoresOverruns) && !cq.hidesIndex {
 		be.PutUint32(cq.at(cq.Record), cq.consumed&mask24)
 	}
 }

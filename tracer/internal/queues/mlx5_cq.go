@@ -20,6 +20,8 @@ type mlx5CQ struct {
 	// Every entry from from up to to has been read. anchor is the last of them, which shows whether the ring has lapped.
 	from, to, consumer int64
 	anchor             Control
+	// skew is how far positions lie ahead of the program's indices. It is an even number of laps.
+	skew int64
 	// exhausted says that the ring holds nothing before from.
 	exhausted bool
 	// followedAt is when the ring was last read. Entries were last missed at gapAt, and may have been since missedAfter.
@@ -96,7 +98,7 @@ func (c *mlx5CQ) follow() {
 	raw := c.view.peek(c.consumerWord.span(), c.span(c.to-1), c.span(c.to))
 	lapped := first || Control(raw[wordSize:]) != c.anchor
 	end, next := c.to, Control(raw[wordSize+controlBytes:])
-	c.takeConsumer(c.consumerWord.takeBigEndian(raw))
+	c.takeConsumer(c.consumerWord.takeBigEndian(raw), lapped)
 	if start := c.searchStart(lapped); start != end || c.holds(end, &next) {
 		end, next = c.end(start)
 	}
@@ -121,7 +123,10 @@ func (c *mlx5CQ) followBusy() {
 	}
 }
 
-func (c *mlx5CQ) takeConsumer(consumed uint32) {
+func (c *mlx5CQ) takeConsumer(consumed uint32, lapped bool) {
+	if c.place.Presumed && consumed != 0 {
+		c.trustConsumer(int64(consumed), lapped)
+	}
 	if c.place.IgnoresOverruns {
 		return
 	}
@@ -129,10 +134,24 @@ func (c *mlx5CQ) takeConsumer(consumed uint32) {
 		c.trouble = event.NotAQueue
 	}
 	// The CQ itself must hear of this, though another queue's reading has found it.
-	if moved := (int64(consumed) - c.consumer) & mask24; moved != 0 {
+	if moved := (int64(consumed) + c.skew - c.consumer) & mask24; moved != 0 {
 		c.consumer += moved
 		c.disturb(c.consumerWord.calm())
 	}
+}
+
+// trustConsumer places the program's index among the positions so far, which have only the parity of their lap right.
+func (c *mlx5CQ) trustConsumer(consumed int64, lapped bool) {
+	least := c.to - c.size()
+	switch {
+	case c.followedAt == 0:
+		least = consumed
+	case lapped:
+		least = c.to + 2*c.size()
+	}
+	c.consumer = least + (consumed-least)&(2*c.size()-1)
+	c.skew, c.place.Presumed, c.place.IgnoresOverruns = c.consumer-consumed, false, false
+	c.disturb(c.consumerWord.calm())
 }
 
 // searchStart is a position that the producer has reached.

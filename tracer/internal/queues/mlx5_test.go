@@ -193,12 +193,12 @@ func TestAnAbsenceBreaksEveryState(t *testing.T) {
 
 // The program runs between any two spans that the sampler reads. Each send finishes before the next period.
 func TestTornReadingsClaimNothingFalse(t *testing.T) {
-	for seed := range uint64(300) {
+	for seed := range uint64(450) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		r := newRig(t)
 		r.strict = false
 		cq := r.unknownCQ(4<<random.IntN(5), entrySize)
-		cq.IgnoresOverruns = seed%3 == 0
+		cq.IgnoresOverruns, cq.Presumed = seed%3 != 2, seed%3 == 1
 		r.AddCQ(cq.CQ)
 		qps := []*fakeQP{cq.newQP(), cq.newQP()}
 		step := func() {
@@ -296,17 +296,51 @@ func TestUnpolledEntriesAndArming(t *testing.T) {
 }
 
 func TestACQThatIgnoresOverrunsHasNoDepth(t *testing.T) {
-	r := newRig(t)
-	cq := r.unknownCQ(64, entrySize)
-	cq.IgnoresOverruns = true
-	r.AddCQ(cq.CQ)
-	qp := cq.newQP()
-	r.run(4, qp.busy)
-	qp.post(true, 8)
-	r.run(3)
-	want(t, last(r.entries(cq.number())).is.Unpolled, event.Unknown)
-	want(t, last(r.sends(qp.QPN)).is.Outstanding, 1)
-	want(t, r.polled[cq.number()], cq.slot(cq.produced)+60)
+	for _, presumed := range []bool{false, true} {
+		r := newRig(t)
+		cq := r.unknownCQ(64, entrySize)
+		cq.IgnoresOverruns, cq.Presumed, cq.hidesIndex = true, presumed, true
+		r.AddCQ(cq.CQ)
+		qp := cq.newQP()
+		r.run(4, qp.busy)
+		qp.post(true, 8)
+		r.run(3)
+		want(t, last(r.entries(cq.number())).is.Unpolled, event.Unknown)
+		want(t, last(r.sends(qp.QPN)).is.Outstanding, 1)
+		want(t, r.polled[cq.number()], cq.slot(cq.produced)+60)
+	}
+}
+
+// The first collection may come before the first reading or after it, and any number of laps may follow it unseen.
+func TestACQWithoutFlagsHasADepthFromItsFirstCollection(t *testing.T) {
+	for _, readFirst := range []bool{false, true} {
+		for collected := 1; collected < 70; collected++ {
+			r := newRig(t)
+			cq := r.unknownCQ(16, entrySize)
+			cq.IgnoresOverruns, cq.Presumed = true, true
+			r.AddCQ(cq.CQ)
+			qp := cq.newQP()
+			if readFirst {
+				qp.post(true, 8)
+				qp.complete()
+				r.run(3)
+				want(t, last(r.entries(cq.number())).is.Unpolled, event.Unknown)
+			}
+			for range 2 {
+				qp.exchange(collected)
+				for range 2 {
+					qp.post(true, 8)
+					qp.complete()
+				}
+				r.run(3)
+				want(t, last(r.entries(cq.number())).is.Unpolled, 2)
+				want(t, r.polled[cq.number()], cq.slot(cq.consumed)+60)
+			}
+			cq.drain()
+			r.run(3)
+			want(t, last(r.entries(cq.number())).is.Unpolled, 0)
+		}
+	}
 }
 
 func TestAnErrorIsFoundThoughItWasPolledAndItsCQMoves(t *testing.T) {

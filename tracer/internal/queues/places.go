@@ -68,6 +68,8 @@ type CQ struct {
 	Ring Ring
 	// IgnoresOverruns marks a CQ whose consumer index may never be written, as UCX's.
 	IgnoresOverruns bool
+	// Presumed says that the driver does not tell, so IgnoresOverruns holds only until that index is seen written.
+	Presumed bool
 	// Arming is the kernel address of mlx5's mcq.arm_sn, or of the notify field of rxe or rdmavt, or 0.
 	Arming uint64
 }
