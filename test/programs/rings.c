@@ -111,8 +111,6 @@ static void payloads(int link)
 	struct pair pair = named_pair((struct shape){ .depth = QUEUE_DEPTH, .inline_bytes = INLINE_BYTES });
 	struct ibv_qp_attr broken = { .qp_state = IBV_QPS_ERR };
 
-	// On the newest mlx5 driver, a CQ has no known depth before its first collection.
-	exchange(pair.near, pair.far);
 	for (size_t i = 0; i < BUFFER_BYTES; i++)
 		lender()->buffer.out[i] = planted[i % strlen(planted)];
 	for (int i = 0; i < 4; i++) {
