@@ -34,7 +34,8 @@ type destroyCall struct {
 	// id is set in place of a CQ or a QP for rdma_destroy_id. Handle is then 0 until the thread is found asleep.
 	id              *decode.DestroyedID
 	nextLook, flags int64
-	hung            bool
+	// awake says that the last look found a hung call's thread off its condition variable.
+	hung, awake bool
 }
 
 // unackedSource watches destroy calls until they have returned.
@@ -84,8 +85,10 @@ func (u *unackedSource) inspect(call *destroyCall, at int64) bool {
 	}
 	unacked, readable := call.counts()
 	switch {
-	case call.hung && (unacked.Acked != unacked.Read && call.sleepsOnCondition() || !readable):
-		// If its memory cannot be read the process is exiting, and the call never returned.
+	case call.hung && !readable:
+		// The process is exiting, and the call never returned.
+		return false
+	case call.hung && !call.returned(unacked, call.sleepsOnCondition()):
 		return false
 	case call.hung:
 		u.tracer.Emit(event.New(at, event.Wait{TID: call.TID, Verb: verb, Duration: at - call.Time, Flags: call.flags}))
@@ -99,6 +102,14 @@ func (u *unackedSource) inspect(call *destroyCall, at int64) bool {
 	u.tracer.Emit(event.New(at, event.Waiting{TID: call.TID, Verb: verb, Age: at - call.Time, Flags: call.flags}), event.New(at, unacked))
 	u.tracer.notices.stuck.tell(stuckThread{pid: call.PID, tid: call.TID, since: call.Time})
 	return false
+}
+
+// returned judges a look at a hung call. Counts that still differ may be reused memory, or the thread
+// may only have woken to die or to take a signal. The next look tells these apart.
+func (c *destroyCall) returned(counts event.Unacked, asleep bool) bool {
+	wasAwake := c.awake
+	c.awake = !asleep
+	return counts.Acked == counts.Read || wasAwake && c.awake
 }
 
 func mutexSize() uint64 {
