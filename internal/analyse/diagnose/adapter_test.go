@@ -25,7 +25,10 @@ func withoutExceededCounters(end tracetest.End) tracetest.End {
 }
 
 func TestAQueuesFirstFlushIsCountedAsAnError(t *testing.T) {
-	const disconnects = "950ms qp_attr state=ERR\n960ms qp_destroy"
+	const (
+		disconnects = "950ms qp_attr state=ERR\n960ms qp_destroy"
+		outlasts    = "1s qp_attr state=ERR\n1050ms qp_destroy"
+	)
 	flushes := func(errors, flushes int, whose string) string {
 		return rises(1000, errors, "resp_cqe_error"+whose) + rises(1000, flushes, "resp_cqe_flush_error"+whose)
 	}
@@ -34,6 +37,8 @@ func TestAQueuesFirstFlushIsCountedAsAnError(t *testing.T) {
 		{"receives", ends{mlxClient.Does(disconnects, flushes(16, 15, ""))}, "", ""},
 		{"both ends on one port", ends{localClient.Does(disconnects, flushes(32, 30, "")), localServer.Does(disconnects)}, "", ""},
 		{"one send", ends{mlxClient.Does(disconnects, steps(1000, "req_cqe_error"))}, "", ""},
+		{"one end flushes a reading after the other has gone", ends{localClient.Does(outlasts, flushes(16, 15, ""), steps(1100, "resp_cqe_error")), localServer.Does(disconnects)}, "", ""},
+		{"the same, with the ends changed", ends{localClient.Does(disconnects, flushes(16, 15, ""), steps(1100, "resp_cqe_error")), localServer.Does(outlasts)}, "", ""},
 		{"the QP's own counters", ends{mlxClient.Does(ownCounters, "950ms qp_attr state=ERR\n1100ms qp_destroy", flushes(16, 15, " qpn=17"))}, "", ""},
 		{"after a failure", ends{withoutExceededCounters(mlxClient).Does(ownCounters, gaveUp, flushes(8, 7, " qpn=17"), "1010ms qp_destroy")},
 			"client retry-exceeded confirmed estimated", ""},
@@ -41,6 +46,8 @@ func TestAQueuesFirstFlushIsCountedAsAnError(t *testing.T) {
 			neighbour.Does("990ms qp_destroy")}, "client completion-error likely", ""},
 
 		{"one error more than there are queues", ends{mlxClient.Does(disconnects, flushes(17, 15, ""))}, "client completion-error likely", ""},
+		{"one more, a reading later", ends{localClient.Does(outlasts, flushes(32, 30, ""), steps(1100, "resp_cqe_error")), localServer.Does(disconnects)},
+			"client completion-error likely", ""},
 		{"a failure, and then a disconnect", ends{mlxClient.Does(disconnects, steps(1000, "req_cqe_error"), steps(1000, "req_remote_access_errors"))},
 			"client completion-error likely", "remote access error"},
 		{"no disconnect", ends{mlxClient.Does("960ms qp_destroy", flushes(16, 15, ""))}, "client completion-error likely", ""},

@@ -2,6 +2,7 @@ package evidence
 
 import (
 	"cmp"
+	"math"
 	"slices"
 
 	"github.com/rdmatrace/rdmatrace/internal/analyse/merge"
@@ -99,7 +100,12 @@ func (s failureSearch) firstFlushes(host *merge.Host, port *model.Port, step *mo
 	if most <= 0 || !host.DriverOf(port.Device).FirstFlushIsError {
 		return 0
 	}
-	for _, qp := range qpsOn(host, port, step) {
+	// Those that end first go first: a QP that lives on may have its first flush in a later step.
+	qps := qpsOn(host, port, step)
+	slices.SortStableFunc(qps, func(x, y *model.QP) int {
+		return cmp.Compare(cmp.Or(x.Destroyed, math.MaxInt64), cmp.Or(y.Destroyed, math.MaxInt64))
+	})
+	for _, qp := range qps {
 		queue := queueKey{qp, step.Meaning}
 		if count < most && !s.counted[queue] && (s.known(qp) || disconnectedBy(qp, step.End)) {
 			s.counted[queue] = true
