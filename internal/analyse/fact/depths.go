@@ -196,7 +196,7 @@ func (q *CQDepth) words(name string) string {
 	text := fmt.Sprintf("%s in %s", units.Count(q.Unpolled, "completion"), name)
 	switch q.Unpolled {
 	case event.Unknown:
-		return "nothing new in " + name
+		return name + " still, and how many completions lie in it not known"
 	case 0:
 		text = name + " empty"
 	}

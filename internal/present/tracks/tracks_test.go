@@ -73,6 +73,13 @@ func TestOnlyAQueueThatStandsStillHasADepth(t *testing.T) {
 	}
 }
 
+func TestACQOfUnknownDepthDoesNotReadAsEmpty(t *testing.T) {
+	got := outline(choose(t, 100, 100, tracetest.From(1000, "completion_queue motion=still unpolled=-1"), "3s sample"))
+	if want := "CQ 1 completions, 950ms-3s, unknown -1: the CQ still, and how many completions lie in it not known"; !slices.Contains(got, want) {
+		t.Errorf("%q is not among %q", want, got)
+	}
+}
+
 func TestAnSRQEndsWithTheLastOfItsQPs(t *testing.T) {
 	got := outline(choose(t, 100, 100, "1ms qp qpn=30 type=RC srq=1 shared_queue=1\n1ms qp qpn=31 type=RC srq=1 shared_queue=1",
 		tracetest.From(200, "receive_queue qpn=0 shared=1 motion=still posted=7"), "1s qp_destroy qpn=31\n2s qp_destroy qpn=30\n3s sample"))
