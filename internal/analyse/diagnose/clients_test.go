@@ -70,10 +70,13 @@ func TestAReconnectIsOneStory(t *testing.T) {
 	attempt := func(module string, conn, at int, outcome ...string) string {
 		return kernelConnection(module, conn, at, append([]string{"resolve-address", "address-resolved", "connect qpn=99"}, outcome...)...)
 	}
+	unnamed := readClient.InKernel("nvme_rdma", "softirq")
 	refused, back := attempt("nvme_rdma", 2, 3000, "rejected status=8", "closed"), attempt("nvme_rdma", 3, 4000, "established")+"6000ms sample"
 	checkRules(t, []ruleCase{
 		{"a removed target", ends{nvmeHost.Does(lose("nvme_rdma", "disconnected"), refused, back)},
 			"nvme_rdma peer-gone confirmed; nvme_rdma cm-rejected confirmed after nvme_rdma", "connected again after 2.00 s, and 1 failed attempt|controller nvme3"},
+		{"a controller that was never read", ends{unnamed.Does(lose("nvme_rdma", "disconnected"), back)},
+			"nvme_rdma peer-gone confirmed", "connected again after 2.00 s|!controller nvme"},
 		{"a target that stays away", ends{nvmeHost.Does(lose("nvme_rdma", "disconnected"), refused, "6000ms sample")},
 			"nvme_rdma peer-gone confirmed ongoing; nvme_rdma cm-rejected confirmed after nvme_rdma", "It had none when the recording ended"},
 		{"loss came first", ends{nvmeHost.Does(sends(1000, 0, oneSend), ackTimeouts, lose("nvme_rdma", "disconnected"), refused, back)},
@@ -81,6 +84,8 @@ func TestAReconnectIsOneStory(t *testing.T) {
 		{"a command that timed out", ends{nvmeHost.Does(commands(500, 0), sends(500, 0, noSends), lose("nvme_rdma", "disconnect"), back)},
 			"nvme_rdma peer-late likely", "then lost its connection|connected again after 2.00 s"},
 		{"a disconnect that was asked for", ends{nvmeHost.Does(lose("nvme_rdma", "disconnect"), back)}, "", ""},
+		{"the same, of a controller that was never read", ends{unnamed.Does(lose("nvme_rdma", "disconnect"), back)}, "", ""},
+		{"a host that leaves its target", ends{readClient.InKernel("nvmet_rdma", "work-queue").Does(lose("nvmet_rdma", "disconnected"), "6000ms sample")}, "", ""},
 		{"an idle NFS connection that its server closed", ends{nfsClient.Does(lose("rpcrdma", "disconnected"), attempt("rpcrdma", 2, 5000, "established"), "7000ms sample")}, "", ""},
 	})
 }

@@ -15,6 +15,8 @@ const (
 	shortestUse = 500 * time.Millisecond
 	// reactionTime is how long a client may take to close its connections after an error, or to connect again if it has work.
 	reactionTime = time.Second
+	// nvmeHost is a module that needs its connections even when idle. Its name is known where its controller could not be read.
+	nvmeHost = "nvme_rdma"
 )
 
 // Reconnect is the time from a kernel client's loss of its connections to a peer until it had one again.
@@ -100,8 +102,8 @@ func (r *Reconnect) Onset() model.Span {
 // Missed reports whether the client needed the connection. An NFS server closes idle ones, and nobody minds.
 // It is false too at a target, whose older connections cannot be told from a client's.
 func (r *Reconnect) Missed() bool {
-	client := r.Lost[0].QP.Client
-	return client.Service == event.NVMeController || len(r.Tries) > 0 || client.Commands.Chief(r.Onset(), model.AwaitAnswers) != nil ||
+	qp := r.Lost[0].QP
+	return qp.Comm == nvmeHost || len(r.Tries) > 0 || qp.Client.Commands.Chief(r.Onset(), model.AwaitAnswers) != nil ||
 		r.Restored != nil && r.Restored[0].Created-r.Start < int64(reactionTime)
 }
 
