@@ -203,6 +203,20 @@ func TestUndetermined(t *testing.T) {
 	})
 }
 
+// Kernels before 6.7 skip kprobes without counting them.
+func TestAnEventThatNoProbeSaw(t *testing.T) {
+	const returns, arrives = "110ms waiting age_ns=10ms\n756ms wait duration_ns=656ms", "755900us completion opcode=receive"
+	sleptUntil := func(ms int) string { return is("asleep detail=read drives=1 on_rdma=1", 100, ms) }
+	waiter := client.Sampled().Does(returns)
+	checkRules(t, []ruleCase{
+		{"a late completion", ends{waiter.Does(sleptUntil(700), arrives), server.Does(sendsLate)}, "client peer-late confirmed", "!Delivery|!no probe saw"},
+		{"no completion is seen", ends{readClient.Does(returns, sleptUntil(700), entries(110, 746, "armed=next"))}, "client peer-late likely", "not excluded: a delay in the delivery of the event"},
+		{"an early completion", ends{waiter.Does(sleptUntil(700), "150ms completion opcode=receive")}, "client undetermined none", "written early"},
+		{"a thread that slept only at first", ends{waiter.Does(sleptUntil(200), arrives), server.Does(sendsLate)}, "client undetermined none", ""},
+		{"a thread that was not seen to sleep", ends{waiter.Does(arrives), server.Does(sendsLate)}, "client undetermined none", ""},
+	})
+}
+
 // chain is client, relay and server on three hosts, where the relay has a thread for each side.
 func chain() (first, near, far, last tracetest.End) {
 	first, near = tracetest.Connect("rxe")

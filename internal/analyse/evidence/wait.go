@@ -6,6 +6,7 @@ import (
 
 	"github.com/rdmatrace/rdmatrace/internal/analyse/merge"
 	"github.com/rdmatrace/rdmatrace/internal/analyse/model"
+	"github.com/rdmatrace/rdmatrace/internal/schema/event"
 )
 
 // Wait is a thread's long wait, with the queues that it was for.
@@ -72,6 +73,20 @@ func (w *Wait) NeverSlept() bool { return w.ByWorkload() && len(w.CQs) > 0 && w.
 
 // Hangs reports whether the wait is unfinished, and has had no event.
 func (w *Wait) Hangs() bool { return w.Ongoing && w.Delivery == nil }
+
+// EndedUnseen reports whether the probes, which saw the thread get an event, did not see that event come during the wait.
+func (w *Wait) EndedUnseen() bool {
+	return !w.ByWorkload() && w.Delivery == nil && !w.Ongoing && !w.Abandoned() && !w.Sampled()
+}
+
+// SeenAsleep reports whether looks at the thread found it asleep on its channel for most of the wait, which had no event till then.
+func (w *Wait) SeenAsleep() bool {
+	onChannel := func(a *model.Activity) bool { return a.Doing == event.Asleep && a.OnRDMA != 0 }
+	process := w.Host.Processes[w.PID]
+	return process != nil && slices.ContainsFunc(process.Threads, func(t *model.Thread) bool {
+		return t.TID == w.TID && 2*t.Activities.TimeIn(w.Span, onChannel) > w.Duration()
+	})
+}
 
 // Device is that of the wait's CQs, or -1 if none is known.
 func (w *Wait) Device() int64 {

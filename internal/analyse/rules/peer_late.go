@@ -37,6 +37,7 @@ var peerLate = Rule{
 var (
 	pollerDescheduled  = notExcluded("poller-descheduled", "that the polling thread had lost its CPU")
 	beforeRecording    = notExcluded("before-recording", "whatever happened before the recording began")
+	unseenDelivery     = notExcluded("unseen-delivery", "a delay in the delivery of the event, which no probe saw")
 	peerRetries        = notExcluded("peer-retries", "retries of the peer's own sends")
 	ownSlowTransfer    = notExcluded("own-slow-transfer", "a slow transfer of this end's own, since which work completed was not seen")
 	silentDrop         = notExcluded("silent-drop", "a message that was dropped: UC and UD do that in silence when no receive is posted or a packet is lost")
@@ -85,6 +86,9 @@ func describeWait(w *evidence.Wait) Claim {
 	}
 	if w.ByWorkload() && w.Completion == nil {
 		c.add(pollerDescheduled)
+	}
+	if w.EndedUnseen() && w.Completion == nil {
+		c.add(unseenDelivery)
 	}
 	if w.Flags&event.WaitBeforeAttach != 0 {
 		c.add(beforeRecording)

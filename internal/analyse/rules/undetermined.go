@@ -112,7 +112,8 @@ func misfit(w *evidence.Wait) (why fact.Phrase, found bool) {
 	case w.Completion != nil && w.Completion.Time < w.Middle():
 		return earlyCompletion, true
 	}
-	return eventQueued, !w.ByWorkload() && w.Delivery == nil && !w.Ongoing && !w.Abandoned() && !w.Sampled()
+	// A sleeper's event was not queued already: the kernel skipped its probe, and may not have counted that.
+	return eventQueued, w.EndedUnseen() && !w.SeenAsleep()
 }
 
 // Misfit is something at this end that no cause accounts for.
