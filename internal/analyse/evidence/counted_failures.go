@@ -2,7 +2,6 @@ package evidence
 
 import (
 	"cmp"
-	"math"
 	"slices"
 
 	"github.com/rdmatrace/rdmatrace/internal/analyse/merge"
@@ -102,9 +101,7 @@ func (s failureSearch) firstFlushes(host *merge.Host, port *model.Port, step *mo
 	}
 	// Those that end first go first: a QP that lives on may have its first flush in a later step.
 	qps := qpsOn(host, port, step)
-	slices.SortStableFunc(qps, func(x, y *model.QP) int {
-		return cmp.Compare(cmp.Or(x.Destroyed, math.MaxInt64), cmp.Or(y.Destroyed, math.MaxInt64))
-	})
+	slices.SortStableFunc(qps, func(x, y *model.QP) int { return cmp.Compare(death(x), death(y)) })
 	for _, qp := range qps {
 		queue := queueKey{qp, step.Meaning}
 		if count < most && !s.counted[queue] && (s.known(qp) || disconnectedBy(qp, step.End)) {

@@ -112,7 +112,7 @@ func (j *Job) addNeglect(host *merge.Host, cq *model.CQ, entries *model.State[mo
 		return
 	}
 	// Between a watch's spells, a sleep on the channel that timeouts keep breaking is not seen as a wait.
-	onChannel := func(a *model.Activity) bool { return a.Doing == event.Asleep && a.OnRDMA != 0 && a.Drives != 0 }
+	onChannel := func(a *model.Activity) bool { return a.SleepsOnChannel() && a.Drives != 0 }
 	if cq.Channel != 0 && SightOf(end, model.Sleeps, entries.Span).Gap == model.GapDetailOff && mostly(host, cq.PID, entries.Span, onChannel) != nil {
 		s := j.programStall(end, entries.Likeliest())
 		s.Neglect, s.Ongoing = &Neglect{CQ: cq, Entries: entries, MayBeAwaited: true}, neverEnded(host, cq.PID, entries)

@@ -6,7 +6,6 @@ import (
 
 	"github.com/rdmatrace/rdmatrace/internal/analyse/merge"
 	"github.com/rdmatrace/rdmatrace/internal/analyse/model"
-	"github.com/rdmatrace/rdmatrace/internal/schema/event"
 )
 
 // Wait is a thread's long wait, with the queues that it was for.
@@ -81,10 +80,9 @@ func (w *Wait) EndedUnseen() bool {
 
 // SeenAsleep reports whether looks at the thread found it asleep on its channel for most of the wait, which had no event till then.
 func (w *Wait) SeenAsleep() bool {
-	onChannel := func(a *model.Activity) bool { return a.Doing == event.Asleep && a.OnRDMA != 0 }
 	process := w.Host.Processes[w.PID]
 	return process != nil && slices.ContainsFunc(process.Threads, func(t *model.Thread) bool {
-		return t.TID == w.TID && 2*t.Activities.TimeIn(w.Span, onChannel) > w.Duration()
+		return t.TID == w.TID && 2*t.Activities.TimeIn(w.Span, (*model.Activity).SleepsOnChannel) > w.Duration()
 	})
 }
 

@@ -28,6 +28,9 @@ type Activity struct {
 // Waits reports whether the thread was busy waiting for a completion or for a write to its memory.
 func (a *Activity) Waits() bool { return a.Doing == event.Polling || a.Doing == event.Spinning }
 
+// SleepsOnChannel reports whether a completion, asynchronous or CM channel would have woken the thread.
+func (a *Activity) SleepsOnChannel() bool { return a.Doing == event.Asleep && a.OnRDMA != 0 }
+
 // Held reports whether the thread was kept from running.
 func (a *Activity) Held() bool {
 	return a.Doing == event.Stopped || a.Doing == event.Throttled || a.Doing == event.Displaced

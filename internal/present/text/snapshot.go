@@ -150,7 +150,7 @@ func threadWords(thread snapshot.Thread) string {
 		return "running, and polling a CQ now and then"
 	case is.Doing == event.Running:
 		return "running; whether it works or waits could not be told"
-	case is.Doing == event.Asleep && is.OnRDMA != 0:
+	case is.SleepsOnChannel():
 		return "asleep in " + is.Detail + ", on an RDMA event channel"
 	case is.Doing == event.Asleep:
 		return "asleep in " + cmp.Or(is.Detail, "one place after another")
